@@ -1,0 +1,69 @@
+"""Errors. Each message names the input, the cause and the way out."""
+
+from importlib.util import find_spec
+
+
+class OwnmarkError(Exception):
+    """Base of every error that Ownmark raises on purpose."""
+
+
+class UsageError(OwnmarkError):
+    """An argument is missing, out of range or at odds with another."""
+
+
+class VaultError(OwnmarkError):
+    """The vault has no key, or its key is damaged or belongs to another ledger."""
+
+
+class StoreError(OwnmarkError):
+    """MLflow cannot be reached, or refused a request."""
+
+
+class LedgerError(OwnmarkError):
+    """The ledger is absent, empty, incomplete or altered."""
+
+
+class DataError(OwnmarkError):
+    """Images or labels cannot be read, or do not suit the job."""
+
+
+class ModelError(OwnmarkError):
+    """A model cannot be loaded, or does not behave as an image classifier."""
+
+
+class UnsafeModelError(ModelError):
+    """Loading a model could run a stranger's code."""
+
+
+class InputRejectedError(ModelError):
+    """A model does not take input of the shape that it was given."""
+
+
+class QueryError(OwnmarkError):
+    """An endpoint cannot be reached, or gave no usable answer."""
+
+
+class OutputError(OwnmarkError):
+    """An output cannot be written, or would replace something."""
+
+
+class RefusedError(OwnmarkError):
+    """A copy was not handed over: it was untraceable, too costly or unsafe to issue."""
+
+
+class MissingExtraError(OwnmarkError):
+    """An optional dependency is not installed."""
+
+
+def require_torch(job: str) -> None:
+    """Give the install command, instead of an import error from deep inside `job`."""
+    if find_spec("torch") is None:
+        raise MissingExtraError(
+            f"{job} needs torch. In the Ownmark checkout, run: "
+            "pip install --constraint constraints.txt '.[torch]'"
+        )
+
+
+def cause(error: BaseException) -> str:
+    """One line of a library's exception, to quote in a message of ours."""
+    return " ".join(str(error).split())[:300] or type(error).__name__
