@@ -1,0 +1,1 @@
+"""Images and model files, in and out."""

@@ -1,0 +1,16 @@
+"""Addresses of servers."""
+
+import re
+
+
+def redacted(url: str) -> str:
+    """Without the user, password and query, any of which may be a secret."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
+
+
+def is_endpoint(location: str) -> bool:
+    return location.lower().startswith(("http://", "https://"))
+
+
+def is_mlflow_uri(location: str) -> bool:
+    return location.startswith(("models:/", "runs:/", "mlflow-artifacts:/"))

@@ -1,0 +1,1 @@
+"""Trigger sets: keyed patterns that each copy of a classifier gives its own keyed labels."""
