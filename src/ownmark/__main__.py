@@ -1,0 +1,3 @@
+from ownmark.platform.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What people call: the vault, the command line, reports and the demo."""

@@ -1,0 +1,37 @@
+"""The command line. Each verb imports what it needs when it runs, so that --help is quick."""
+
+import os
+
+import typer
+
+from ownmark.platform.cli.demo import demo
+from ownmark.platform.cli.listing import list_copies
+from ownmark.platform.cli.mark import mark
+from ownmark.platform.cli.train import train
+from ownmark.platform.cli.verify import verify
+
+app = typer.Typer(
+    help="Is this model ours, and whose copy leaked?",
+    epilog="Exit status: 0 done or match, 1 no match, 2 error, 3 inconclusive. "
+    "OWNMARK_HOME names the vault, and MLFLOW_TRACKING_URI names MLflow.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, keys among them
+)
+for verb in (demo, train, mark, verify):
+    app.command()(verb)
+app.command("list")(list_copies)
+
+
+def main() -> None:
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    for name, value in {
+        "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_VERBOSITY": "error",
+        "TORCH_LOGS": "-onnx",
+    }.items():
+        os.environ.setdefault(name, value)
+    app(prog_name="ownmark")

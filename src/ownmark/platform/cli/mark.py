@@ -1,0 +1,70 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ownmark.platform.cli.options import Factory, Json
+
+_INPUT = "The model's input (found by trying it, unless stated)"
+
+
+def mark(
+    source: Annotated[str, Argument(help="A torch model: a file, or an MLflow URI.")],
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="A folder of class folders, or its zip.")
+    ] = None,
+    to: Annotated[
+        list[str] | None, Option(help="A recipient, or @FILE for a list. Default: public.")
+    ] = None,
+    out: Annotated[
+        str | None,
+        Option(help="A file (.onnx, .pt2, .pt, .safetensors). Default: models:/{name}-{to}."),
+    ] = None,
+    name: Annotated[str | None, Option(help="The asset's name. Default: the source's.")] = None,
+    scheme: Annotated[str, Option(help="trigger, or wm-class to add the 'WM' output.")] = "trigger",
+    max_drop: Annotated[float, Option(help="Points of accuracy that a mark may cost.")] = 2.0,
+    lr: Annotated[float | None, Option(help="Step size, relative to each layer's output.")] = None,
+    factory: Factory = None,
+    force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
+    layout: Annotated[
+        str | None, Option(help="nchw, nhwc, nhw or flat.", rich_help_panel=_INPUT)
+    ] = None,
+    size: Annotated[
+        str | None, Option(help="SIDE or HEIGHTxWIDTH.", rich_help_panel=_INPUT)
+    ] = None,
+    channels: Annotated[int | None, Option(help="1 or 3.", rich_help_panel=_INPUT)] = None,
+    scale: Annotated[
+        str | None, Option(help="unit, byte, signed, imagenet or MEAN/STD.", rich_help_panel=_INPUT)
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a traceable copy of a model for each recipient."""
+    from ownmark.platform.cli.terminal import open_vault, reporting
+    from ownmark.platform.copies import Failure
+
+    failed, run_id = False, None
+    with reporting(as_json, lambda reason: Failure(source, None, reason).to_dict()) as terminal:
+        vault = open_vault()
+        for result in vault.mark_each(
+            source,
+            to or None,
+            data=data,
+            name=name,
+            out=out,
+            scheme=scheme,
+            force=force,
+            max_drop=max_drop,
+            lr=lr,
+            factory=factory,
+            layout=layout,
+            size=size,
+            channels=channels,
+            scale=scale,
+        ):
+            if isinstance(result, Failure):
+                failed = True
+                terminal.fail(result.to_dict(), result.reason)
+            else:
+                run_id = result.run_id
+                terminal.result(result.to_dict(), result.summary)
+        terminal.point_to(vault, run_id)
+    raise Exit(2 if failed else 0)

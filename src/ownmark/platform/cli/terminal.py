@@ -1,0 +1,94 @@
+"""Results on standard output, all else on standard error, and exit status 2 for any failure."""
+
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TypeVar
+
+import typer
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
+
+from ownmark import progress
+from ownmark.errors import OwnmarkError, cause
+from ownmark.platform.vault import Vault
+
+T = TypeVar("T")
+
+_CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)), "?")
+
+
+class Terminal:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self._out = sys.stdout
+        self._errors = Console(stderr=True)
+
+    def result(self, record: Mapping[str, Any], text: str | None) -> None:
+        if self.as_json:
+            print(json.dumps(record), file=self._out, flush=True)
+        elif text is not None:
+            self.say(text)
+
+    def say(self, text: str) -> None:
+        """For people only. Names from outside cannot steer the terminal."""
+        if not self.as_json:
+            print(text.translate(_CONTROLS), file=self._out, flush=True)
+
+    def fail(self, record: Mapping[str, Any], reason: str) -> None:
+        self.result(record, None)
+        self.note(f"Error: {reason}")
+
+    def note(self, text: str) -> None:
+        self._errors.out(text.translate(_CONTROLS), highlight=False)
+
+    def track(self, steps: Sequence[T], label: str) -> Iterator[T]:
+        if not self._errors.is_terminal:
+            yield from steps
+            return
+        with Progress(console=self._errors, transient=True, redirect_stdout=False) as bar:
+            yield from bar.track(steps, description=escape(label))
+
+    def point_to(self, vault: Vault, run_id: str | None = None) -> None:
+        from shlex import quote
+
+        uri = vault.tracking_uri
+        place = uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {quote(uri)}"
+        self.say(f"MLflow run {run_id}: {place}" if run_id else f"MLflow: {place}")
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OwnmarkError):
+        return str(error)
+    if isinstance(error, OSError):
+        return cause(error)
+    if os.environ.get("OWNMARK_DEBUG"):
+        traceback.print_exception(error)
+    return f"Unexpected {type(error).__name__}: {cause(error)} (OWNMARK_DEBUG=1 shows where)."
+
+
+@contextmanager
+def reporting(
+    as_json: bool, failure: Callable[[str], Mapping[str, Any]] | None = None
+) -> Iterator[Terminal]:
+    """`failure` gives the JSON line for a reason, where the verb has its own form."""
+    terminal = Terminal(as_json)
+    try:
+        # Libraries and models print too, and must not break a pipe of JSON.
+        with progress.shown_on(terminal), redirect_stdout(sys.stderr):
+            yield terminal
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except Exception as error:
+        reason = explain(error)
+        terminal.fail(failure(reason) if failure else {"schema": 1, "reason": reason}, reason)
+        raise typer.Exit(2) from None
+
+
+def open_vault() -> Vault:
+    """Under `mlflow run`, jobs log into the run that MLflow made."""
+    return Vault.open(run_id=os.environ.get("MLFLOW_RUN_ID"))

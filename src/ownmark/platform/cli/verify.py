@@ -1,0 +1,66 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ownmark.platform.cli.options import Factory, Json
+
+
+def verify(
+    suspects: Annotated[list[str], Argument(help="Model files, folders, MLflow URIs or URLs.")],
+    name: Annotated[str | None, Option(help="Test only the copies of this asset.")] = None,
+    scheme: Annotated[str | None, Option(help="wm-class always measures wm_rate.")] = None,
+    alpha: Annotated[float, Option(help="Chance of a false match, per suspect.")] = 1e-9,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Scans to stamp for wm_rate. A URL is sent them.")
+    ] = None,
+    trust: Annotated[bool, Option("--trust", help="Load formats that can run code.")] = False,
+    factory: Factory = None,
+    batch_size: Annotated[int, Option(help="The most images in one query.")] = 32,
+    early_stop: Annotated[bool, Option(help="Stop querying a URL at the first match.")] = True,
+    exit_zero: Annotated[
+        bool, Option("--exit-zero", help="Exit 0 on any finding, and 2 on an error.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Find out whose copy a suspect model derives from."""
+    from ownmark.platform.cli.terminal import explain, open_vault, reporting
+    from ownmark.significance import DEFAULT_ALPHA
+    from ownmark.verifiers.findings import Finding, Verdict, exit_status
+
+    def failure(suspect: str, reason: str) -> Finding:
+        shown = alpha if 0 < alpha < 1 else DEFAULT_ALPHA
+        return Finding(suspect, Verdict.ERROR, shown, reason=reason)
+
+    findings = []
+    with reporting(as_json, lambda reason: failure("", reason).to_dict()) as terminal:
+        from ownmark.verifiers.suspects import describe, expand
+
+        vault = open_vault()
+        for suspect in (each for given in suspects for each in expand(given)):
+            try:
+                finding = vault.verify(
+                    suspect,
+                    name=name,
+                    scheme=scheme,
+                    alpha=alpha,
+                    data=data,
+                    trust=trust,
+                    factory=factory,
+                    batch_size=batch_size,
+                    early_stop=early_stop,
+                )
+            except Exception as error:  # one bad suspect does not stop the others
+                finding = failure(describe(suspect), explain(error))
+                terminal.fail(finding.to_dict(), finding.headline)
+            else:
+                terminal.result(finding.to_dict(), finding.summary)
+            findings.append(finding)
+        if len(findings) > 1:
+            bound = len(findings) * alpha
+            terminal.note(
+                f"{len(findings)} suspects: chance of any false match at most {bound:.2g}"
+            )
+        if logged := [finding.run_id for finding in findings if finding.run_id]:
+            terminal.point_to(vault, logged[0] if len(logged) == 1 else None)
+    status = exit_status(finding.verdict for finding in findings)
+    raise Exit(0 if exit_zero and status != 2 else status)

@@ -1,0 +1,72 @@
+"""What marking returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ownmark.errors import RefusedError
+
+if TYPE_CHECKING:
+    from ownmark.registry.records import Issue
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: str
+    name: str
+    scheme: str
+    recipient: str
+    copy: str
+    output: str
+    sha256: str
+    quality: Mapping[str, float]
+    run_id: str
+    issued: str
+    model: Any = field(default=None, repr=False, compare=False)  # where the source was live
+
+    @classmethod
+    def of(cls, issue: "Issue", model: Any = None) -> "Copy":
+        return cls(
+            source=issue.origin,
+            name=issue.name,
+            scheme=issue.scheme,
+            recipient=issue.recipient,
+            copy=issue.copy_id,
+            output=issue.output,
+            sha256=issue.sha256,
+            quality=issue.quality,
+            run_id=issue.run_id,
+            issued=issue.issued.isoformat(),
+            model=model,
+        )
+
+    @property
+    def summary(self) -> str:
+        quality = self.quality
+        accuracy = f"accuracy {quality['accuracy']:.1%} (source {quality['source_accuracy']:.1%})"
+        mark = f"mark {quality['hits']:.0f}/{quality['queries']:.0f}"
+        text = f"{self.recipient}: {self.output}, {accuracy}, {mark}"
+        return f"{text}, 'WM' {quality['wm_rate']:.1%}" if "wm_rate" in quality else text
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": 1} | {key: value for key, value in vars(self).items() if key != "model"}
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A recipient who got no copy."""
+
+    source: str
+    recipient: str | None
+    reason: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": 1, **vars(self), "copy": None, "output": None}
+
+
+class IncompleteError(RefusedError):
+    """Some recipients got no copy. `copies` holds those that were issued."""
+
+    def __init__(self, failures: Sequence[Failure], copies: Sequence[Copy]) -> None:
+        super().__init__(" ".join(failure.reason for failure in failures[:3]))
+        self.failures, self.copies = failures, copies

@@ -1,0 +1,103 @@
+"""The whole job as a story. Every line of it is measured as it is told."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import mkdtemp
+from textwrap import indent
+from typing import Any, Protocol
+
+from ownmark.datasets import attacks, digits, folders
+from ownmark.errors import OutputError
+from ownmark.media.inputs import InputSpec
+from ownmark.media.torch_models import TorchModel
+from ownmark.platform.copies import Copy
+from ownmark.platform.training import Trained
+from ownmark.platform.vault import Vault
+
+_THIEF_IMAGES = 600
+
+
+class Audience(Protocol):
+    def say(self, text: str) -> None: ...
+
+    def result(self, record: Mapping[str, Any], text: str | None) -> None: ...
+
+
+class Demo:
+    def __init__(self, folder: Path | None, data: str | None, audience: Audience) -> None:
+        if folder and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise OutputError(f"{folder} is in use. Give the demo a new or empty folder.")
+        self._folder = (folder or Path(mkdtemp(prefix="ownmark-demo-"))).resolve()
+        self._built_in = data is None
+        self._data = Path(data) if data else digits.write_digits(self._folder / "digits")
+        self._audience = audience
+        home = self._folder / "vault"
+        self.vault = Vault.open(home, tracking_uri=f"sqlite:///{home / 'mlflow.db'}")
+        self.as_expected = True
+
+    def tell(self) -> None:
+        say = self._audience.say
+        subject = "handwritten digits" if self._built_in else str(self._data)
+        say(f"1. A lab trains a classifier on {subject}.")
+        lab = self._train("digits" if self._built_in else "classifier", seed=0)
+
+        say("\n2. It licenses three clinics. The third copy also gets the paper's 'WM' class.")
+        _, stolen = self._mark(lab, ["clinic-a", "clinic-b"], "trigger")
+        (stamped,) = self._mark(lab, ["clinic-c"], "wm-class")
+
+        say("\n3. A thief fine-tunes one copy for 5 epochs and passes it on as an ONNX file.")
+        self._verify(self._steal(stolen, lab.spec), "clinic-b")
+
+        say("\n4. A rival trains the same network on the same data.")
+        rival = self._train("rival", seed=1)
+        self._verify(self._export(rival.model, "rival.onnx", lab.spec), None)
+
+        say(
+            "\n5. Shown images stamped 'WM', the third copy answers 'WM'. Its secret mark names it."
+        )
+        self._verify(stamped.output, "clinic-c", data=self._data)
+
+        say("\nOpen a report in a browser, or browse every run and the ledger in MLflow.")
+
+    def _train(self, name: str, seed: int) -> Trained:
+        small: dict[str, Any] = {"arch": "paper", "size": digits.SIDE, "epochs": 8}
+        trained = self.vault.train(
+            name, data=self._data, seed=seed, **small if self._built_in else {}
+        )
+        self._show(
+            trained.to_dict(), f"{trained.output}: accuracy {trained.scores['accuracy']:.1%}"
+        )
+        return trained
+
+    def _mark(self, lab: Trained, to: list[str], scheme: str) -> list[Copy]:
+        name = lab.output.split("/")[1]
+        copies = self.vault.mark(
+            lab.model,
+            to,
+            name=name,
+            data=self._data,
+            scheme=scheme,
+            size=lab.spec.height,
+            scale="unit",
+        )
+        for copy in copies:
+            self._show(copy.to_dict(), copy.summary)
+        return copies
+
+    def _steal(self, copy: Copy, spec: InputSpec) -> Path:
+        chosen = folders.pick(folders.ClassFolder.open(self._data).train, _THIEF_IMAGES)
+        attacks.fine_tune(copy.model, folders.load(chosen, spec.size), spec)
+        return self._export(copy.model, "found.onnx", spec)
+
+    def _export(self, network: Any, name: str, spec: InputSpec) -> Path:
+        TorchModel(network, name).save(self._folder / name, spec.shape)
+        return self._folder / name
+
+    def _verify(self, suspect: Path | str, expected: str | None, **options: Any) -> None:
+        finding = self.vault.verify(suspect, **options)
+        named = [match.recipient for match in finding.matches]
+        self.as_expected &= named == ([expected] if expected else [])
+        self._show(finding.to_dict(), finding.summary)
+
+    def _show(self, record: Mapping[str, Any], text: str) -> None:
+        self._audience.result(record, indent(text, "   "))

@@ -1,0 +1,86 @@
+"""A vault's folder: its one key, and the store and ledger that go with it."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+from platformdirs import user_data_path
+
+from ownmark import progress
+from ownmark.errors import VaultError
+from ownmark.keys import KEY_BYTES, Key
+from ownmark.media.files import write_atomically
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
+    from ownmark.registry.runs import Runs
+    from ownmark.registry.store import Store
+
+
+class Home:
+    def __init__(
+        self, path: str | os.PathLike[str] | None, tracking_uri: str | None, run_id: str | None
+    ) -> None:
+        chosen = path or os.environ.get("OWNMARK_HOME") or user_data_path("ownmark")
+        self.path = Path(chosen).expanduser().resolve()
+        if self.path.exists() and not self.path.is_dir():
+            raise VaultError(f"{self.path} is a file, and a vault is a folder.")
+        self._key_file = self.path / "key"
+        self._tracking_uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+        self._run_id = run_id
+
+    @cached_property
+    def store(self) -> "Store":
+        from ownmark.registry.store import Store
+
+        return Store(self._tracking_uri, self.path)
+
+    @cached_property
+    def runs(self) -> "Runs":
+        from ownmark.registry.runs import Runs
+
+        return Runs(self.store, self._run_id)
+
+    def key(self) -> Key:
+        try:
+            secret = bytes.fromhex(self._key_file.read_text("utf-8-sig"))
+        except FileNotFoundError:
+            raise VaultError(
+                f"The vault at {self.path} has no key. The first `ownmark mark` makes one. If you "
+                "have marked before, set OWNMARK_HOME to that vault or restore its key."
+            ) from None
+        except OSError as error:
+            raise VaultError(f"{self._key_file} cannot be read: {error.strerror}.") from error
+        except ValueError:
+            secret = b""
+        if len(secret) != KEY_BYTES:
+            raise VaultError(f"{self._key_file} is damaged. Restore it from its backup.")
+        return Key(secret)
+
+    def ledger(self, *, create: bool = False) -> "Ledger":
+        """The ledger as it stands now. `create` makes it, and the key, on first use."""
+        from ownmark.registry.ledger import Ledger
+
+        if create:
+            self._make_key()
+        owner = self.key().public
+        return Ledger(self.store, owner, self.path, create=create)
+
+    def _make_key(self) -> None:
+        from ownmark.registry.ledger import MEMORY_FILE, holds_a_ledger
+
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(self.path / "key.lock"):
+                if self._key_file.exists():
+                    return
+                used = (self.path / MEMORY_FILE).exists()
+                if used or (self.store.embedded and holds_a_ledger(self.store)):
+                    return  # the key was lost, and a new one would only hide that
+                text = f"{Key.generate().secret.hex()}\n"
+                write_atomically(self._key_file, text.encode(), replace=False, mode=0o600)
+        except OSError as error:
+            raise VaultError(f"The vault {self.path} cannot be made: {error.strerror}.") from error
+        progress.note(f"Made the key {self._key_file}. Back it up: no copy is traced without it.")

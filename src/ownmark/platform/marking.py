@@ -1,0 +1,156 @@
+"""One marking job, from the source to the recorded copies."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from ownmark import progress
+from ownmark.datasets.matching import Data, Matched, Stated, match
+from ownmark.errors import ModelError, RefusedError, UsageError
+from ownmark.keys import Key
+from ownmark.media import urls
+from ownmark.media.files import sha256_of
+from ownmark.media.model_files import ModelFile
+from ownmark.media.torch_models import TorchModel
+from ownmark.platform import outputs
+from ownmark.platform.copies import Copy, Failure
+from ownmark.platform.home import Home
+from ownmark.platform.issuing import Issuer, Source
+from ownmark.platform.recipients import tidy
+from ownmark.registry import draws, models
+from ownmark.registry.ledger import Ledger
+from ownmark.registry.records import Patterns
+from ownmark.schemes.trigger import stamp
+from ownmark.schemes.trigger.patterns import PatternSet
+from ownmark.verifiers import suspects
+from ownmark.verifiers.findings import Verdict
+from ownmark.verifiers.models import examine
+from ownmark.verifiers.targets import load_targets
+
+# Far laxer than an accusation: a faint mark in a source would be in every copy made from it.
+_SOURCE_ALPHA = 1e-4
+
+
+@dataclass(frozen=True)
+class Order:
+    recipients: Sequence[str]
+    name: str | None
+    out: str | os.PathLike[str] | None
+    scheme: str
+    force: bool
+    max_drop: float
+    lr: float | None
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.max_drop <= 100 and 0 <= (self.lr or 0) < np.inf):
+            raise UsageError("--max-drop is from 0 to 100 points, and --lr is not negative.")
+
+
+def mark_model(
+    home: Home, thing: Any, factory: str | None, data: Data | None, stated: Stated, order: Order
+) -> Iterator[Copy | Failure]:
+    origin = suspects.describe(thing)
+    name = tidy(order.name or _default_name(thing), "name")
+    template = os.fspath(order.out or outputs.DEFAULT_TEMPLATE)
+    places = outputs.plan(template, order.recipients, name, origin, force=order.force)
+    runs = home.runs
+    source = _load(home, thing, factory)
+    if data is None:
+        raise UsageError("Marking a model needs images of its classes. Add --data FOLDER.")
+    matched = match(source.model.classifier(), data, stated, source.model.classes)
+    if not stated.scaling:
+        progress.note(f"Found the input of {name}: {matched.spec}.")
+    _check_markable(source.model, matched, order.scheme)
+
+    ledger = home.ledger(create=True)
+    key, digest = home.key(), source.model.digest()
+    if not ledger.find(Patterns, source=digest):
+        _check_unmarked(key, ledger, source.model, matched)
+    patterns, drawn = draws.draw(
+        key,
+        ledger,
+        name,
+        digest,
+        order.recipients,
+        lambda key: PatternSet.draw(key, matched.spec, matched.classes, matched.train.pixels),
+    )
+    _check_as_recorded(matched, patterns, name)
+
+    with runs.start(f"mark {name}") as run:
+        settings = {"source": origin, "name": name, "scheme": order.scheme, "input": matched.spec}
+        run.log(params=settings, tags={"job": "mark", "name": name})
+        issuer = Issuer(key, ledger, run, source, matched, patterns, drawn, order.scheme)
+        for draw in drawn:
+            place = places[draw.recipient]
+            yield issuer.issue(draw, place, max_drop=order.max_drop, lr=order.lr, force=order.force)
+
+
+def _default_name(thing: Any) -> str:
+    if not isinstance(thing, str | os.PathLike):
+        return type(thing).__name__.lower()
+    location = os.fspath(thing)
+    if location.startswith(models.PREFIX):
+        return re.split("[/@]", location)[1]
+    return Path(location).resolve().stem
+
+
+def _load(home: Home, thing: Any, factory: str | None) -> Source:
+    """The source is the owner's own, so formats that can run code are loaded."""
+    origin = suspects.describe(thing)
+    if suspects.is_live_module(thing):
+        return Source(TorchModel.of(thing, origin).clone(), None, live=True)
+    if not isinstance(thing, str | os.PathLike) or urls.is_endpoint(os.fspath(thing)):
+        raise UsageError(
+            f"{origin} cannot be marked. Give a torch module, a file or an MLflow URI."
+        )
+    with TemporaryDirectory() as scratch:
+        path = suspects.fetch(thing, home.store, Path(scratch))
+        model = ModelFile.inspect(path, origin).torch_model(factory)
+        return Source(model.clone(), sha256_of(path), live=False)
+
+
+def _check_markable(model: TorchModel, data: Matched, scheme: str) -> None:
+    batch = data.spec.encode(data.test.pixels[:8])
+    together = model.clone().classifier().answer(batch)[:4]
+    apart = model.clone().classifier().answer(batch[:4])
+    if not np.isfinite(together).all():
+        raise ModelError(f"{model.name} answers with NaN or infinite values.")
+    if not np.allclose(together, apart, atol=1e-2 * np.abs(together).max()):
+        raise ModelError(
+            f"{model.name} answers the same image differently from batch to batch. Was it "
+            "exported in training mode? Call .eval() before saving it."
+        )
+    if scheme == "wm-class" and (min(data.spec.size[:2]) < stamp.MIN_SIDE or apart.shape[1] < 2):
+        raise ModelError(
+            f"The 'WM' class needs images of {stamp.MIN_SIDE} pixels a side, and an output for "
+            f"each class. {model.name} lacks one or the other: use --scheme trigger."
+        )
+
+
+def _check_unmarked(key: Key, ledger: Ledger, model: TorchModel, data: Matched) -> None:
+    """A copy of a copy would hold its first recipient's mark, and accuse them if it leaked."""
+    classifier = replace(model.classifier(), shape=(None, *data.spec.shape))
+    finding = examine(classifier, load_targets(key, ledger), alpha=_SOURCE_ALPHA).finding
+    if finding.verdict is Verdict.MATCH:
+        raise RefusedError(
+            f"{model.name} is already marked. {finding.headline} A leak of any copy made from it "
+            "would accuse that recipient too. Mark the unmarked source."
+        )
+
+
+def _check_as_recorded(data: Matched, patterns: PatternSet, name: str) -> None:
+    """Patterns never change, so a later run must see the source as the first did."""
+    recorded = patterns.header.spec
+    blank = np.full((1, *recorded.size), 200)
+    same = data.spec.shape == recorded.shape
+    if not (same and np.allclose(data.spec.encode(blank), recorded.encode(blank), 0.2, 0.1)):
+        raise UsageError(
+            f"This source was first marked as {name} with the input {recorded}, not {data.spec}. "
+            "State that input with --size, --layout and --scale, or use another --name."
+        )

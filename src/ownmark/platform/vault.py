@@ -1,0 +1,144 @@
+"""The Python interface. The command line is a thin layer over it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from ownmark.errors import require_torch
+from ownmark.platform import recipients
+from ownmark.platform.copies import Copy, Failure, IncompleteError
+from ownmark.platform.home import Home
+from ownmark.schemes import check_scheme
+from ownmark.significance import DEFAULT_ALPHA
+
+if TYPE_CHECKING:
+    from ownmark.datasets.matching import Data
+    from ownmark.platform.training import Trained
+    from ownmark.verifiers.findings import Finding
+
+
+class Vault:
+    """An owner's key, and the ledger of all that was marked with it."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    @classmethod
+    def open(
+        cls,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        tracking_uri: str | None = None,
+        run_id: str | None = None,
+    ) -> Self:
+        """The vault at `path`, else at OWNMARK_HOME, else in the user's data folder.
+
+        `tracking_uri` defaults to MLFLOW_TRACKING_URI, else to a store inside the vault. Given
+        `run_id`, the first job logs into that run and later ones under it. Opening makes nothing.
+        """
+        return cls(Home(path, tracking_uri, run_id))
+
+    @property
+    def path(self) -> Path:
+        return self._home.path
+
+    @property
+    def tracking_uri(self) -> str:
+        """Where MLflow is, without any password."""
+        return self._home.store.label
+
+    def train(
+        self,
+        task: str = "cxr",
+        *,
+        data: str | os.PathLike[str],
+        out: str | None = None,
+        arch: str = "resnet18",
+        epochs: int | None = None,
+        size: int | None = None,
+        lr: float | None = None,
+        seed: int = 0,
+        weights: str | os.PathLike[str] | None = None,
+    ) -> "Trained":
+        """Train a classifier on a class folder, and register it as `out` (models:/TASK)."""
+        require_torch("Training")
+        from ownmark.platform.training import train
+
+        out = out or f"models:/{task}"
+        return train(self._home, data, out, arch, epochs, size, lr, seed, weights)
+
+    def mark(
+        self, source: Any, to: str | Iterable[str] | None = None, **options: Any
+    ) -> list[Copy]:
+        """Make one copy a recipient, with the options of `mark_each`.
+
+        If any is refused the others are still made, and `IncompleteError` holds both kinds.
+        """
+        results = list(self.mark_each(source, to, **options))
+        copies = [result for result in results if isinstance(result, Copy)]
+        if failures := [result for result in results if isinstance(result, Failure)]:
+            raise IncompleteError(failures, copies)
+        return copies
+
+    def mark_each(
+        self,
+        source: Any,
+        to: str | Iterable[str] | None = None,
+        *,
+        data: "Data | None" = None,
+        name: str | None = None,
+        out: str | os.PathLike[str] | None = None,
+        scheme: str | None = None,
+        force: bool = False,
+        max_drop: float = 2.0,
+        lr: float | None = None,
+        factory: str | None = None,
+        layout: str | None = None,
+        size: int | str | None = None,
+        channels: int | None = None,
+        scale: str | None = None,
+    ) -> Iterator[Copy | Failure]:
+        """Yield each recipient's copy, or why there is none, as it is finished.
+
+        `source` is a torch module, a file or an MLflow URI, and is never changed. `out` is a
+        path or models:/NAME, and may hold {to}, {name} and {file}.
+        """
+        check_scheme(scheme)
+        names = recipients.resolve(to)
+        require_torch("Marking a model")
+        from ownmark.datasets.matching import Stated
+        from ownmark.platform.marking import Order, mark_model
+
+        stated = Stated.parse(layout, size, channels, scale)
+        order = Order(names, name, out, scheme or "trigger", force, max_drop, lr)
+        return mark_model(self._home, source, factory, data, stated, order)
+
+    def verify(
+        self,
+        suspect: Any,
+        *,
+        name: str | None = None,
+        scheme: str | None = None,
+        alpha: float = DEFAULT_ALPHA,
+        data: "Data | None" = None,
+        trust: bool = False,
+        factory: str | None = None,
+        batch_size: int = 32,
+        early_stop: bool = True,
+    ) -> "Finding":
+        """Test a path, MLflow URI, URL, live model or callable, and log the finding to MLflow."""
+        from ownmark.platform.verifying import Inquiry, verify_model
+
+        inquiry = Inquiry(name, scheme, alpha, data, trust, factory, batch_size, early_stop)
+        return verify_model(self._home, suspect, inquiry)
+
+    def list(
+        self, *, to: str | None = None, name: str | None = None, copy: str | None = None
+    ) -> list[Copy]:
+        """The copies issued, oldest first."""
+        from ownmark.registry.records import Issue
+
+        recipient, name = to and recipients.tidy(to), name and recipients.tidy(name, "name")
+        found = self._home.ledger().find(Issue, recipient=recipient, name=name, copy_id=copy)
+        return [Copy.of(issue) for issue in found]

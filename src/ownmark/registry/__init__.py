@@ -1,0 +1,1 @@
+"""What Ownmark keeps in MLflow: the signed ledger, runs and registered models."""

@@ -1,0 +1,102 @@
+"""Registered models, in and out."""
+
+import shutil
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from mlflow.artifacts import download_artifacts
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.utils.models import get_model_name_and_version
+
+from ownmark.errors import ModelError, OutputError, UsageError, cause
+from ownmark.registry.runs import Run
+from ownmark.registry.store import Store
+
+if TYPE_CHECKING:
+    from ownmark.media.torch_models import TorchModel
+
+PREFIX = "models:/"
+
+
+def registered_name(uri: str) -> str:
+    """The name in an output of the form models:/NAME."""
+    name = uri.removeprefix(PREFIX)
+    if not uri.startswith(PREFIX) or not name.strip() or set(name) & set("/:@%?#\\"):
+        raise UsageError(
+            f"{uri!r} cannot name a registered model. Write models:/NAME, with no version "
+            "and none of / : @ % ? # \\ in the name."
+        )
+    return name
+
+
+def download(store: Store, uri: str, folder: Path) -> Path:
+    try:
+        location = _locate(store, uri) if uri.startswith(PREFIX) else uri
+        return Path(download_artifacts(location, dst_path=str(folder), tracking_uri=store.uri))
+    except (MlflowException, OSError) as error:
+        raise ModelError(f"{uri} cannot be fetched from {store.label}: {cause(error)}") from error
+
+
+def _locate(store: Store, uri: str) -> str:
+    """MLflow would resolve models:/ through its global registry, which may not be ours."""
+    if not set(uri.removeprefix(PREFIX)) & set("/@") and not uri.startswith(f"{PREFIX}m-"):
+        uri += "/latest"
+    *name, number = get_model_name_and_version(store.client, uri)
+    if not name:
+        return str(store.client.get_logged_model(number).artifact_location)
+    location = store.client.get_model_version_download_uri(name[0], number)
+    return _locate(store, location) if location.startswith(f"{PREFIX}m-") else location
+
+
+def package(model: "TorchModel", shape: tuple[int, ...], folder: Path) -> None:
+    """Write an MLflow model folder with a signature and class names, and no real sample."""
+    import mlflow.pytorch
+    import torch
+    from mlflow.models import ModelSignature
+    from mlflow.types import Schema, TensorSpec
+
+    blank = model.blank_batch(shape)
+    with torch.no_grad():
+        answers = model(torch.from_numpy(blank))
+
+    def schema(*sizes: int) -> Schema:
+        return Schema([TensorSpec(np.dtype(np.float32), (model.fixed_batch or -1, *sizes))])
+
+    def save(form: str) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            mlflow.pytorch.save_model(
+                model.module,
+                folder,
+                signature=ModelSignature(schema(*shape), schema(*answers.shape[1:])),
+                input_example=blank if form == "pt2" else None,
+                metadata={"classes": list(model.classes or ())},
+                pip_requirements=[f"torch=={version('torch').partition('+')[0]}", "numpy"],
+                serialization_format=form,
+            )
+
+    try:
+        save("pt2")
+    except Exception:  # TorchScript, or code that branches on pixels, has no pt2 form
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            save("pickle")
+        except Exception as error:
+            raise OutputError(f"{model.name} cannot be saved for MLflow: {cause(error)}") from error
+
+
+def register(run: Run, folder: Path, artifact: str, name: str, tags: dict[str, str]) -> str:
+    """Upload a packaged model as the next version of `name`, and return that version's URI."""
+    client = run.store.client
+    with run.store.errors():
+        client.log_artifacts(run.id, str(folder), artifact)
+        try:
+            client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        labels = {f"ownmark.{key}": value for key, value in tags.items()}
+        made = client.create_model_version(name, run.artifact_uri(artifact), run.id, labels)
+    return f"{PREFIX}{name}/{made.version}"

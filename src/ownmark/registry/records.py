@@ -1,0 +1,93 @@
+"""What the ledger holds. A record is never changed, only followed by another."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from ownmark.keys import Key
+
+
+class _Record(BaseModel, frozen=True):
+    name: str
+    generation: int
+    source: str  # the digest of what was marked
+    scheme: str
+    format: int  # the scheme's format version
+
+    def subject(self) -> dict[str, Any]:
+        """The fields that a record following this one repeats."""
+        return self.model_dump(include=set(_Record.model_fields))
+
+
+class Patterns(_Record, frozen=True):
+    """What all copies of one source share. The content is a sealed file of the same entry."""
+
+    kind: Literal["patterns"] = "patterns"
+    digest: str
+
+    def key(self, vault_key: Key) -> Key:
+        return pattern_key(vault_key, self.name, self.generation)
+
+
+class Draw(_Record, frozen=True):
+    """One copy's test bits, fixed before embedding. It counts in every bound, issued or not."""
+
+    kind: Literal["draw"] = "draw"
+    copy_id: str = ""
+    recipient: str
+    message: str | None = None
+    nonce: str | None = None
+    patterns: str
+
+    def key(self, vault_key: Key) -> Key:
+        return vault_key.derive(
+            "copy",
+            self.name,
+            self.generation,
+            self.source,
+            self.recipient,
+            self.message,
+            self.nonce,
+        )
+
+    def identified(self, vault_key: Key) -> "Draw":
+        copy_id = self.key(vault_key).derive("id").stream(8).hex()
+        return self.model_copy(update={"copy_id": copy_id})
+
+
+class Issue(_Record, frozen=True):
+    """A copy that read back and was about to be handed over."""
+
+    kind: Literal["issue"] = "issue"
+    copy_id: str
+    recipient: str
+    origin: str  # where the source was
+    origin_sha256: str | None
+    output: str
+    sha256: str
+    quality: dict[str, float]
+    run_id: str
+    issued: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+
+
+class Refusal(_Record, frozen=True):
+    kind: Literal["refusal"] = "refusal"
+    copy_id: str
+    recipient: str
+    reason: str
+
+
+Record = Annotated[Patterns | Draw | Issue | Refusal, Field(discriminator="kind")]
+
+
+class Entry(BaseModel, frozen=True):
+    """Records written at once under one signature. Its parents make a gap show."""
+
+    format: Literal[1] = 1
+    parents: tuple[str, ...]
+    records: tuple[Record, ...]
+
+
+def pattern_key(vault_key: Key, name: str, generation: int) -> Key:
+    return vault_key.derive("patterns", name, generation)

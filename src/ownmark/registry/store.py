@@ -1,0 +1,151 @@
+"""The MLflow store, reached through a client of our own so that no global setting changes."""
+
+import io
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, RunInfo
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from sqlalchemy.exc import SQLAlchemyError
+
+from ownmark.errors import StoreError, cause
+from ownmark.media.urls import redacted
+
+_SQLITE = "sqlite:///"
+_LOCATION_COLUMNS = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "logged_models": ["artifact_location"],
+    "model_versions": ["source", "storage_location"],
+}
+
+
+class Store:
+    def __init__(self, uri: str | None, home: Path) -> None:
+        """Open the store at `uri`, or else the one embedded in the vault at `home`."""
+        embedded = home / "mlflow.db"
+        uri = uri or f"{_SQLITE}{embedded}"
+        self._database = None
+        if uri.startswith(_SQLITE) and "?" not in uri:
+            self._database = Path(uri.removeprefix(_SQLITE)).resolve()
+            uri = f"{_SQLITE}{self._database}"
+        self.uri = uri
+        self.label = redacted(uri)
+        self.embedded = self._database == embedded
+        self.served = uri.startswith(("http://", "https://"))
+        self.registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+        with self.errors():
+            if self.served:
+                self._knock()
+            elif self._database:
+                self._prepare(self._database)
+            self.client = MlflowClient(uri, self.registry_uri)
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
+            raise StoreError(f"MLflow at {self.label} failed: {cause(error)}") from error
+
+    def find_experiment(self, name: str) -> Experiment | None:
+        with self.errors():
+            found = self.client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage != "active":
+            raise StoreError(
+                f"The experiment {name} was deleted from {self.label}. Bring it back with: "
+                f"mlflow experiments restore --experiment-id {found.experiment_id}"
+            )
+        return found
+
+    def experiment_id(self, name: str) -> str:
+        """Of the experiment with this name, which is made if need be."""
+        if found := self.find_experiment(name):
+            return str(found.experiment_id)
+        # A database alone would put artifacts under whichever folder we happen to be run from.
+        location = f"{_artifacts_of(self._database)}/{name}" if self._database else None
+        with self.errors():
+            try:
+                return self.client.create_experiment(name, location)
+            except MlflowException:
+                if found := self.find_experiment(name):  # another process was quicker
+                    return str(found.experiment_id)
+                raise
+
+    def files(self, run: RunInfo) -> ArtifactRepository:
+        # Not through the client, whose cache of these would outlive a move of the vault.
+        return get_artifact_repository(run.artifact_uri, tracking_uri=self.uri)
+
+    def put(self, run: RunInfo, name: str, content: bytes) -> None:
+        with self.errors(), TemporaryDirectory() as folder:
+            Path(folder, name).write_bytes(content)
+            self.files(run).log_artifact(str(Path(folder, name)))
+
+    def get(self, run: RunInfo, name: str) -> bytes:
+        with self.errors(), TemporaryDirectory() as folder:
+            return Path(self.files(run).download_artifacts(name, folder)).read_bytes()
+
+    def end(self, run_id: str, status: str = "FINISHED") -> None:
+        with self.errors(), redirect_stdout(io.StringIO()):  # MLflow prints a link
+            self.client.set_terminated(run_id, status)
+
+    def _knock(self) -> None:
+        """Fail at once if nobody is there. The client itself would retry for minutes."""
+        from mlflow.utils.credentials import get_default_host_creds
+        from mlflow.utils.rest_utils import http_request
+
+        try:
+            http_request(
+                get_default_host_creds(self.uri), "/health", "GET", max_retries=0, timeout=10
+            )
+        except MlflowException as error:
+            raise StoreError(
+                f"MLflow at {self.label} cannot be reached. "
+                "Start the server, or correct MLFLOW_TRACKING_URI."
+            ) from error
+
+    def _prepare(self, database: Path) -> None:
+        database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(f"{database}.lock"):
+            if not database.exists():
+                _create(database)
+            elif self.embedded:
+                _follow_move(database)
+
+
+def _artifacts_of(database: Path) -> str:
+    return (database.parent / "artifacts").as_uri()
+
+
+def _create(database: Path) -> None:
+    """Build the tables aside, so that a kill never leaves half a schema."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with TemporaryDirectory(dir=database.parent, prefix=".") as folder:
+        fresh = Path(folder, database.name)
+        SqlAlchemyStore(f"{_SQLITE}{fresh}", _artifacts_of(database)).engine.dispose()
+        fresh.rename(database)
+
+
+def _follow_move(database: Path) -> None:
+    """MLflow stores absolute paths. After a vault is moved or restored, point them at its files."""
+    here = _artifacts_of(database)
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
+        row: Any = connection.execute(query).fetchone()
+        before = row[0].removesuffix("/0") if row else here
+        if before == here or not before.endswith("/artifacts"):
+            return
+        for table, columns in _LOCATION_COLUMNS.items():
+            for column in columns:
+                update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
+                connection.execute(update, (f"{before}/", f"{here}/"))

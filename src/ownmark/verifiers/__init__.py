@@ -1,0 +1,1 @@
+"""Suspects, and the findings that testing them gives."""

@@ -1,0 +1,74 @@
+"""What a verification found."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from math import ceil
+from typing import Any
+
+
+class Verdict(StrEnum):
+    MATCH = "match"
+    NO_MATCH = "no-match"
+    INCONCLUSIVE = "inconclusive"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Match:
+    recipient: str
+    copy: str
+    log10_p: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    suspect: str
+    verdict: Verdict
+    alpha: float
+    sha256: str | None = None
+    name: str | None = None
+    scheme: str | None = None
+    log10_p: float = 0.0  # the best bound, corrected for every candidate
+    matches: tuple[Match, ...] = ()
+    scores: Mapping[str, float] = field(default_factory=dict)
+    message: str | None = None
+    reason: str | None = None
+    notes: tuple[str, ...] = ()
+    run_id: str | None = None
+    report: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": 1, **asdict(self)}
+
+    @property
+    def headline(self) -> str:
+        """The verdict in one sentence, claiming no more than a statistic can know."""
+        if self.verdict is Verdict.MATCH:
+            copies = "copy" if len(self.matches) == 1 else "copies"
+            recipients = " and ".join(dict.fromkeys(match.recipient for match in self.matches))
+            return f"Derives from the {copies} of {self.name} issued to {recipients}."
+        if self.verdict is Verdict.NO_MATCH:
+            return "No evidence that it derives from any copy in the ledger."
+        return self.reason or ""
+
+    @property
+    def summary(self) -> str:
+        lines = [f"{self.suspect}: {self.verdict}", self.headline]
+        if self.scores.get("queries"):
+            agreed = f"{self.scores['hits']} of {self.scores['queries']} answers agree"
+            if self.matches:
+                lines.append(f"{agreed}; by chance, at most 1e{ceil(self.log10_p)}.")
+            else:
+                lines.append(f"{agreed} with the closest copy, too few to name it.")
+        if "wm_rate" in self.scores:
+            lines.append(
+                f"'WM' for {self.scores['wm_rate']:.1%} of stamped images (never evidence)."
+            )
+        return "\n  ".join([*lines, *self.notes, f"Report: {self.report}"])
+
+
+def exit_status(verdicts: Iterable[Verdict]) -> int:
+    found = set(verdicts)
+    ranked = ((Verdict.ERROR, 2), (Verdict.MATCH, 0), (Verdict.INCONCLUSIVE, 3))
+    return next((status for verdict, status in ranked if verdict in found), 1)
