@@ -171,7 +171,8 @@ def load(reader: Callable[[], object], name: str) -> TorchModel:
 def _exported_shape(module: nn.Module) -> Shape | None:
     if not isinstance(module, torch.fx.GraphModule):
         return None
-    example = next(iter(module.graph.nodes)).meta.get("val")
+    inputs = module.graph.find_nodes(op="placeholder")
+    example = inputs[0].meta.get("val") if inputs else None
     if example is None:
         return None
     return [size if isinstance(size, int) else None for size in example.shape]

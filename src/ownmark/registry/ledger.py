@@ -180,8 +180,8 @@ class Ledger:
             return self._store.get(self._runs[digest], name)
         except StoreError as error:
             raise LedgerError(
-                f"The ledger file {name} of run {self._runs[digest].run_id} is missing or cannot be "
-                f"read. {error}"
+                f"The ledger file {name} of run {self._runs[digest].run_id} is missing or "
+                f"cannot be read. {error}"
             ) from error
 
     def _heads(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The command line. Each verb imports what it needs when it runs, so that --help is quick."""
 
+import gc
 import os
 
 import typer
@@ -34,4 +35,10 @@ def main() -> None:
         "TORCH_LOGS": "-onnx",
     }.items():
         os.environ.setdefault(name, value)
-    app(prog_name="ownmark")
+    # Importing MLflow makes a million lasting objects. Sweeping them, then and at exit, takes
+    # longer than a verification.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="ownmark")
+    finally:
+        gc.freeze()
