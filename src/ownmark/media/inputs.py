@@ -102,7 +102,8 @@ class InputSpec(BaseModel, frozen=True):
         values = (pixels.astype(np.float32) - mean * 255) / (std * 255)
         if self.layout != "nhwc":
             values = values.transpose(0, 3, 1, 2)
-        return np.ascontiguousarray(values, np.float32).reshape(len(pixels), *self.shape)
+        # Flattened first: one channel keeps odd strides, which torch reads as channels-last.
+        return values.ravel().reshape(len(pixels), *self.shape)
 
     def decode(self, batch: NDArray[Any]) -> Batch:
         """The inverse of `encode`, without rounding."""

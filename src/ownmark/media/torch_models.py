@@ -6,7 +6,7 @@ import importlib
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,13 +39,22 @@ class TorchModel:
     def clone(self) -> "TorchModel":
         """A float32 copy on the CPU, in inference mode, that shares nothing with this one."""
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), torch.no_grad():
                 module = copy.deepcopy(self.module).cpu().float()
         except Exception as error:  # the module's attributes are somebody else's code
             raise ModelError(f"{self.name} cannot be copied: {cause(error)}") from error
-        for part in module.modules():
-            part.training = False  # an exported graph refuses .eval()
-        return replace(self, module=module)
+        return replace(self, module=_set_for_inference(module))
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return dict(self.module.named_parameters())
+
+    def unfreeze(self, names: Collection[str]) -> dict[str, Tensor]:
+        """Return these weights, and let gradients reach no others."""
+        weights = self.weights
+        for name, weight in weights.items():
+            weight.requires_grad_(name in names and weight.is_floating_point())
+        return {name: weights[name] for name in names}
 
     def digest(self) -> str:
         """Of the weights alone, so that a model is one source whichever way it was stored."""
@@ -165,7 +174,23 @@ def load(reader: Callable[[], object], name: str) -> TorchModel:
         )
     if not isinstance(module, nn.Module):
         raise ModelError(f"{name} holds a {type(module).__name__}, not a torch module.")
-    return TorchModel.of(module, name)
+    return TorchModel.of(_set_for_inference(module), name)
+
+
+def _set_for_inference(module: nn.Module) -> nn.Module:
+    """What .eval() does. An exported graph refuses that call, and has its mode in its nodes."""
+    for part in module.modules():
+        part.training = False
+    if isinstance(module, torch.fx.GraphModule):
+        for node in module.graph.nodes:
+            schema = getattr(node.target, "_schema", None)
+            names = [argument.name for argument in schema.arguments] if schema else []
+            given = dict(zip(names, node.args, strict=False))
+            if given.get("running_mean", True) is not None:
+                for flag in given.keys() & {"train", "training"}:
+                    node.update_arg(names.index(flag), False)
+        module.recompile()
+    return module
 
 
 def _exported_shape(module: nn.Module) -> Shape | None:

@@ -21,7 +21,7 @@ from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Refusal
 from ownmark.registry.runs import Run
 from ownmark.schemes.trigger import stamp
-from ownmark.schemes.trigger.embedding import DEFAULT_LR, RECIPES, Embedder, Recipe
+from ownmark.schemes.trigger.embedding import RECIPES, Embedder, Recipe
 from ownmark.schemes.trigger.patterns import PatternSet
 
 MIN_READ_BACK = 0.9
@@ -55,7 +55,7 @@ class Issuer:
         self._embedders: dict[Recipe, Embedder] = {}
 
     def issue(
-        self, draw: Draw, output: str, *, max_drop: float, lr: float | None, force: bool
+        self, draw: Draw, output: str, *, max_drop: float, lr: float, force: bool
     ) -> Copy | Failure:
         subject = draw.subject()
         subject.update(scheme=self._scheme, copy_id=draw.copy_id, recipient=draw.recipient)
@@ -90,7 +90,7 @@ class Issuer:
         return replace(Copy.of(issue, model.module if self._source.live else None), output=output)
 
     def _make(
-        self, draw: Draw, first: Path, max_drop: float, lr: float | None
+        self, draw: Draw, first: Path, max_drop: float, lr: float
     ) -> tuple[TorchModel, Path, dict[str, float]]:
         labels = self._patterns.labels(draw.key(self._key))
         for attempt, recipe in enumerate(RECIPES):
@@ -101,7 +101,7 @@ class Issuer:
                 )
             model = self._embedders[recipe].embed(
                 labels,
-                lr=DEFAULT_LR if lr is None else lr,
+                lr=lr,
                 wm=self._scheme == "wm-class",
                 title=f"Marking for {draw.recipient}",
             )

@@ -27,6 +27,7 @@ from ownmark.registry import draws, models
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Patterns
 from ownmark.schemes.trigger import stamp
+from ownmark.schemes.trigger.embedding import DEFAULT_LR
 from ownmark.schemes.trigger.patterns import PatternSet
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Verdict
@@ -45,11 +46,16 @@ class Order:
     scheme: str
     force: bool
     max_drop: float
-    lr: float | None
+    lr: float
 
     def __post_init__(self) -> None:
-        if not (0 <= self.max_drop <= 100 and 0 <= (self.lr or 0) < np.inf):
-            raise UsageError("--max-drop is from 0 to 100 points, and --lr is not negative.")
+        if not 0 <= self.max_drop <= 100:
+            raise UsageError(f"--max-drop is from 0 to 100 points, not {self.max_drop:g}.")
+        if not 0 < self.lr <= 1:
+            raise RefusedError(
+                f"No mark can be learned safely at --lr {self.lr:g}. It is a share of each "
+                f"layer's output, above 0 and at most 1. The default is {DEFAULT_LR}."
+            )
 
 
 def mark_model(
@@ -124,7 +130,7 @@ def _check_markable(model: TorchModel, data: Matched, scheme: str) -> None:
     if not np.allclose(together, apart, atol=1e-2 * np.abs(together).max()):
         raise ModelError(
             f"{model.name} answers the same image differently from batch to batch. Was it "
-            "exported in training mode? Call .eval() before saving it."
+            "traced in training mode? Call .eval() before saving it."
         )
     if scheme == "wm-class" and (min(data.spec.size[:2]) < stamp.MIN_SIDE or apart.shape[1] < 2):
         raise ModelError(

@@ -109,8 +109,10 @@ class Vault:
         require_torch("Marking a model")
         from ownmark.datasets.matching import Stated
         from ownmark.platform.marking import Order, mark_model
+        from ownmark.schemes.trigger.embedding import DEFAULT_LR
 
         stated = Stated.parse(layout, size, channels, scale)
+        lr = DEFAULT_LR if lr is None else lr
         order = Order(names, name, out, scheme or "trigger", force, max_drop, lr)
         return mark_model(self._home, source, factory, data, stated, order)
 

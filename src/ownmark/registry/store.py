@@ -1,17 +1,17 @@
 """The MLflow store, reached through a client of our own so that no global setting changes."""
 
-import io
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, RunInfo
+from mlflow.entities import Experiment, RunInfo, RunStatus
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -92,11 +92,16 @@ class Store:
 
     def get(self, run: RunInfo, name: str) -> bytes:
         with self.errors(), TemporaryDirectory() as folder:
-            return Path(self.files(run).download_artifacts(name, folder)).read_bytes()
+            # Not `download_artifacts`, which lists the run and draws a progress bar each time.
+            self.files(run)._download_file(name, str(Path(folder, name)))
+            return Path(folder, name).read_bytes()
 
     def end(self, run_id: str, status: str = "FINISHED") -> None:
-        with self.errors(), redirect_stdout(io.StringIO()):  # MLflow prints a link
-            self.client.set_terminated(run_id, status)
+        # Not `set_terminated`, which prints a link into the caller's standard output.
+        with self.errors():
+            self.client._tracking_client.store.update_run_info(
+                run_id, RunStatus.from_string(status), int(time.time() * 1000), None
+            )
 
     def _knock(self) -> None:
         """Fail at once if nobody is there. The client itself would retry for minutes."""

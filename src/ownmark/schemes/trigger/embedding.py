@@ -77,14 +77,12 @@ class Embedder:
         if wm:
             _add_output(student, survey.head, self._classes)
             _add_output(copy, survey.head, self._classes)
-        student.module.requires_grad_(False)
-        trained = survey.window + [survey.head] * wm
-        weights = {name: student.module.get_parameter(name).requires_grad_() for name in trained}
+        weights = student.unfreeze(survey.window + [survey.head] * wm)
         with seeded(1):
             self._train(student, weights, torch.tensor(labels), lr, wm, title)
         with torch.no_grad():
             for name, weight in weights.items():
-                copy.module.get_parameter(name).copy_(weight)
+                copy.weights[name].copy_(weight)
         return replace(copy, classes=self._patterns.header.classes + (stamp.CLASS_NAME,) * wm)
 
     def _train(
@@ -111,7 +109,7 @@ class Embedder:
                 losses = self._losses(student, rows, labels[rows], wm)
                 mark = losses.labels + losses.features
                 loss = losses.drift + mark.mean() / care + losses.stamp / recipe.care
-                if not (loss.isfinite() and loss.requires_grad and lr):
+                if not (loss.isfinite() and loss.requires_grad):
                     return  # nothing can be learned, and the read-back will say so
                 hardness[rows], lack[rows] = mark.detach().sqrt(), losses.labels.detach().sqrt()
 
@@ -166,7 +164,7 @@ class Embedder:
 
 def _add_output(model: TorchModel, head: str, classes: int) -> None:
     """Give the last layer one more row, the mean of the others, so that it starts out silent."""
-    owner = model.module.get_submodule(head.rpartition(".")[0]) if "." in head else model.module
+    owner = dict(model.module.named_modules())[head.rpartition(".")[0]]
     try:
         for name, values in list(owner.named_parameters(recurse=False)):
             if len(values) != classes:

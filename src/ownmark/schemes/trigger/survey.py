@@ -60,11 +60,11 @@ class Survey:
     ) -> None:
         self._spec = spec
         self._clean = torch.tensor(clean.pixels).permute(0, 3, 1, 2)
-        self._fast = False
+        self._fast = self._channels_last = False
         self._gives_probabilities = self._are_probabilities(source)
         self.teacher = self._fastest_form(source)
 
-        self.teacher.module.requires_grad_(True)  # or attention takes a fused path, unseen
+        self.teacher.unfreeze(self.teacher.weights)  # or attention takes a fused path, unseen
         seen = self.run(self.teacher, self.views(torch.arange(_FEW)))
         self.products = seen.products / _FEW
         tapped = self._choose_layers(seen.uses, depth, most_layers)
@@ -89,6 +89,8 @@ class Survey:
 
     def _scores(self, model: TorchModel, images: Tensor) -> Tensor:
         batch = torch.from_numpy(self._spec.encode(images.permute(0, 2, 3, 1).numpy()))
+        if self._channels_last and self._spec.layout == "nchw":
+            batch = batch.to(memory_format=torch.channels_last)
         scores: Tensor = model(batch).float()
         return scores.reshape(len(batch), -1)
 
@@ -103,6 +105,7 @@ class Survey:
         """With channels-last weights and in bfloat16, if the model gives the same that way."""
         exact = centred(self.run(source, self._clean[:32]).logits)
         quick = source.clone()
+        self._channels_last = True
         self._fast = not self._gives_probabilities  # near 1, they need all of float32
         try:
             quick.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -111,7 +114,7 @@ class Survey:
                 return quick
         except RuntimeError:  # as when the model calls .view on a feature map
             pass
-        self._fast = False
+        self._fast = self._channels_last = False
         return source.clone()
 
     def _choose_layers(
@@ -129,10 +132,7 @@ class Survey:
         return {name: margin for name, margin in margins.items() if uses[name].holds(_FEW)}
 
     def _measure(self, labels: Tensor, tapped: dict[str, float]) -> None:
-        weights = {n: self.teacher.module.get_parameter(n) for n in (*self.window, self.head)}
-        self.teacher.module.requires_grad_(False)
-        for weight in weights.values():
-            weight.requires_grad_(True)
+        weights = self.teacher.unfreeze([*self.window, self.head])
         # A dense layer gives one row an image, where a convolution gives many.
         dense = any(weights[name].ndim == 2 for name in self.window)
         chosen = torch.arange(max(_IMAGES * (1 + dense), 2 * (int(labels.max()) + 1)))
