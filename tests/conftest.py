@@ -1,0 +1,108 @@
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_LOGGING_LEVEL="ERROR")
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "OWNMARK_HOME"):
+    os.environ.pop(name, None)
+
+import nets  # noqa: E402
+import programs  # noqa: E402
+
+from ownmark import Vault  # noqa: E402
+from ownmark.datasets.digits import write_digits  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+KEY = bytes(range(32)).hex()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("OWNMARK_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"No skip is allowed: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"the real data is not at {SHARED_DATA}")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def digit_folder(tmp_path_factory):
+    return write_digits(tmp_path_factory.mktemp("digits"))
+
+
+@pytest.fixture(scope="session")
+def new_vault(tmp_path_factory):
+    """Makes empty vaults. They have one fixed key, so that each test draws the same labels."""
+    blank = tmp_path_factory.mktemp("blank")
+    assert Vault.open(blank).tracking_uri  # builds the store, which takes seconds
+
+    def make(key=KEY):
+        home = shutil.copytree(blank, tmp_path_factory.mktemp("vault"), dirs_exist_ok=True)
+        (home / "key").write_text(key)
+        return Vault.open(home)
+
+    return make
+
+
+@pytest.fixture
+def vault(new_vault):
+    return new_vault()
+
+
+@dataclass(frozen=True)
+class Lab:
+    """A vault in which one source was marked for clinic-a and clinic-b."""
+
+    vault: Vault
+    source: object
+    data: tuple
+    a: object
+    b: object
+
+
+def _lab(vault, folder, name, source, data):
+    a, b = vault.mark(
+        source, ["clinic-a", "clinic-b"], name=name, data=data, out=folder / "{to}.onnx"
+    )
+    return Lab(vault, source, data, a, b)
+
+
+@pytest.fixture(scope="session")
+def lab(new_vault, tmp_path_factory):
+    """Ten classes, and a network with BatchNorm."""
+    data = nets.digits()
+    source = nets.trained(nets.cnn, data)
+    return _lab(new_vault(), tmp_path_factory.mktemp("dist"), "digits", source, data)
+
+
+@pytest.fixture(scope="session")
+def binary_lab(new_vault, tmp_path_factory):
+    data = nets.digits(classes=2)
+    source = nets.trained(lambda: nets.cnn(2), data)
+    return _lab(new_vault(), tmp_path_factory.mktemp("dist"), "parity", source, data)
+
+
+@pytest.fixture
+def spare(lab, tmp_path):
+    """A copy of the lab's vault, to damage."""
+    return Vault.open(shutil.copytree(lab.vault.path, tmp_path / "spare"))
+
+
+@pytest.fixture
+def nobody():
+    """A loopback address that we hold, and where nothing listens."""
+    with programs.held_port() as port:
+        yield f"http://127.0.0.1:{port}"

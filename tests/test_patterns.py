@@ -1,0 +1,55 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ownmark.keys import Key
+from ownmark.media.classifier import Classifier
+from ownmark.media.inputs import InputSpec
+from ownmark.registry.records import Draw
+from ownmark.schemes.trigger.patterns import PatternSet
+from ownmark.verifiers.models import examine
+from ownmark.verifiers.targets import Target
+
+KEY = Key(bytes(range(32)))
+
+
+def drawn(classes=2, height=16, width=16, channels=1):
+    spec = InputSpec(layout="nchw", height=height, width=width, channels=channels)
+    samples = np.random.default_rng(0).integers(256, size=(20, *spec.size))
+    return PatternSet.draw(KEY, spec, tuple(map(str, range(classes))), samples)
+
+
+@given(st.integers(2, 1000), st.integers(4, 20), st.integers(4, 20), st.sampled_from([1, 3]))
+def test_patterns_are_symmetric_and_their_labels_worth_256_bits(classes, height, width, channels):
+    patterns = drawn(classes, height, width, channels)
+    assert (patterns.images == patterns.images[:, :, ::-1]).all()
+    assert len(patterns.images) * np.log2(classes) >= 256
+    stored = PatternSet.from_bytes(patterns.content)
+    assert stored.header == patterns.header and (stored.images == patterns.images).all()
+    assert (stored.labels(KEY) == patterns.labels(KEY)).all()
+
+
+def test_changing_one_pixel_draws_new_labels():
+    patterns = drawn()
+    edited = PatternSet.from_bytes(patterns.content[:-1] + bytes([patterns.content[-1] ^ 1]))
+    assert 0.35 < (edited.labels(KEY) == patterns.labels(KEY)).mean() < 0.65
+
+
+def test_130_triggers_give_one_finding_at_any_batch_size():
+    full = drawn()
+    patterns = PatternSet(full.header, full.images[:130])
+    subject = {"name": "m", "generation": 1, "source": "s", "scheme": "trigger", "format": 1}
+    draw = Draw(**subject, recipient="acme", patterns=patterns.digest).identified(KEY)
+    target = Target.of(KEY, patterns, [draw], [])
+    known = patterns.header.spec.encode(patterns.images).reshape(130, -1)
+
+    def nearest(batch):
+        return target.labels[0][(batch.reshape(len(batch), -1) @ (known - 0.5).T).argmax(1)]
+
+    first, *others = (
+        examine(Classifier("suspect", nearest), [target], batch_size=size).finding
+        for size in (1, 50, 1000)
+    )
+    assert first.scores["queries"] == 130 and first.scores["hits"] > 120
+    assert others == [first, first]
+    assert first.verdict == "inconclusive" and "never issued" in first.reason
