@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install weights
 
 demo: install
 	$(BIN)/ownmark demo
@@ -14,6 +14,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+weights: install
+	$(BIN)/python -m ownmark.schemes.ring.training
 
 install: .venv/installed
 

@@ -11,6 +11,7 @@ for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "OWN
     os.environ.pop(name, None)
 
 import nets  # noqa: E402
+import pictures  # noqa: E402
 import programs  # noqa: E402
 
 from ownmark import Vault  # noqa: E402
@@ -106,3 +107,23 @@ def nobody():
     """A loopback address that we hold, and where nothing listens."""
     with programs.held_port() as port:
         yield f"http://127.0.0.1:{port}"
+
+
+@dataclass(frozen=True)
+class Studio:
+    """A vault in which one photo was marked for three clients."""
+
+    vault: Vault
+    source: Path
+    copies: dict
+
+    def pixels(self, recipient="acme"):
+        return pictures.shown(self.copies[recipient].output)
+
+
+@pytest.fixture(scope="session")
+def studio(new_vault, tmp_path_factory):
+    vault, folder = new_vault(), tmp_path_factory.mktemp("proofs")
+    source = pictures.save(folder / "proof.png", pictures.photo(3))
+    copies = vault.mark(source, ["acme", "bolt", "cog"], out=folder / "{to}.png")
+    return Studio(vault, source, {copy.recipient: copy for copy in copies})

@@ -72,7 +72,7 @@ def test_a_truncated_file_is_named(form):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_huge_picture_is_refused_before_it_is_decoded():
     with pytest.raises(DataError, match="past the limit"):
-        images.decode(saved(Image.new("1", (9000, 9000)), "PNG"), "huge.png")
+        images.decode(saved(Image.new("1", (13300, 13300)), "PNG"), "huge.png")
 
 
 def test_real_dicom_chests_of_either_polarity_look_alike(shared_data):

@@ -57,7 +57,7 @@ def test_a_useless_learning_rate_is_refused_and_nothing_is_registered(lab, vault
     with pytest.raises(RefusedError, match="--lr"):
         vault.mark(source, "acme", data=lab.data, lr=lr)
     assert registered(vault) == [] and same_weights(source, lab.source)
-    with pytest.raises(LedgerError, match=r"is empty|holds no ledger"):
+    with pytest.raises(LedgerError, match=r"is empty of models|holds no ledger"):
         vault.verify(source)
 
 

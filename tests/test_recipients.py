@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ownmark.errors import OutputError, OwnmarkError, UsageError
-from ownmark.platform import outputs, recipients
+from ownmark.platform import recipients
+from ownmark.platform.marking import outputs
 
+ENDINGS = (".onnx", ".pt2", "models:/")
 NAMES = ["clinic-a", "Clínica Sur", "北京医院"]
 LISTS = {
     "plain.txt": "clinic-a\nClínica Sur\n北京医院",
@@ -40,7 +42,9 @@ def test_no_name_escapes_the_output_folder(tmp_path_factory, name):
     root = tmp_path_factory.getbasetemp() / "out"
     try:
         names = recipients.resolve([name])
-        planned = outputs.plan(f"{root}/{{to}}/copy.onnx", names, "cxr", "cxr.pt2", force=False)
+        planned = outputs.plan(
+            f"{root}/{{to}}/copy.onnx", names, {}, "cxr.pt2", ENDINGS, force=False
+        )
     except OwnmarkError:
         return
     assert (root / planned[names[0]]).resolve().parent.parent == root
@@ -49,7 +53,7 @@ def test_no_name_escapes_the_output_folder(tmp_path_factory, name):
 @pytest.mark.parametrize("template", ["copy.onnx", "{to}.onnx", "models:/{name}-{to}"])
 def test_two_recipients_never_share_an_output(template):
     with pytest.raises(OutputError, match="would share"):
-        outputs.plan(template, ["Acme", "acme"], "cxr", "cxr.pt2", force=True)
+        outputs.plan(template, ["Acme", "acme"], {"name": "cxr"}, "cxr.pt2", ENDINGS, force=True)
 
 
 @pytest.mark.parametrize(
@@ -67,4 +71,4 @@ def test_a_bad_output_is_refused_before_any_work(tmp_path, template, cause):
     (tmp_path / "taken.onnx").touch()
     template, source = template.replace("{dir}", str(tmp_path)), str(tmp_path / "cxr.pt2")
     with pytest.raises(OwnmarkError, match=cause):
-        outputs.plan(template, ["acme"], "cxr", source, force=False)
+        outputs.plan(template, ["acme"], {}, source, ENDINGS, force=False)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import httpx
 import mlflow
+import pictures
 import programs
 import pytest
 from nets import named
@@ -73,4 +74,12 @@ def test_project_entry_points_log_into_the_run_that_mlflow_made(
     assert run.info.status == "FINISHED" and run.data.tags["ownmark.verdict"] == "no-match"
     run, done = project("verify", suspect="absent.onnx")
     assert run.info.status == "FAILED" and "absent.onnx does not exist" in done.stderr
-    assert len(client.search_runs([experiment])) == 5
+
+    pictures.save_scene(tmp_path / "scene.tif", pictures.bands())
+    run, done = project("mark", source="scene.tif", to="acme", bands="1,2")
+    assert run.info.status == "FINISHED" and "band_2_mean_change" in run.data.metrics, done.stderr
+    run, _ = project("verify", suspect="marked/acme/scene.tif", original="scene.tif")
+    assert run.data.tags["ownmark.recipient"] == "acme"
+    run, _ = project("stress", copy="marked/acme/scene.tif")
+    assert run.data.metrics["traced"] > 20
+    assert len(client.search_runs([experiment])) == 8

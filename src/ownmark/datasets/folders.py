@@ -17,7 +17,7 @@ from PIL import Image
 from ownmark import progress
 from ownmark.datasets.samples import Samples, held_out_mask, spread_evenly
 from ownmark.errors import DataError, cause
-from ownmark.media import images
+from ownmark.media import forms, images
 
 MAX_FILES = 2_000_000
 MAX_FILE_BYTES = 1 << 30
@@ -177,7 +177,7 @@ def _is_image(path: PurePosixPath, opener: Opener) -> bool:
     if path.suffix[1:].isalpha() and path.suffix.lower() != ".ima":
         return False
     with opener() as file:  # scanners name DICOM files IM0001, or by their dotted UID
-        return images.is_dicom(file.read(images.DICOM_HEADER_BYTES))
+        return forms.form_of(file.read(forms.HEAD_BYTES)) == "DICOM"
 
 
 def _find_split(

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import shutil
 from pathlib import Path
 
 from ownmark.errors import OutputError
@@ -24,14 +25,20 @@ def sha256_of(path: Path) -> str:
     return listing.hexdigest()
 
 
-def write_atomically(path: Path, content: bytes, *, replace: bool, mode: int = 0o666) -> None:
+def write_atomically(
+    path: Path, content: bytes | Path, *, replace: bool, mode: int = 0o666
+) -> None:
+    """Content that is a path is a scratch file, which is moved."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.write(content)
-                file.flush()
+                if isinstance(content, Path):
+                    shutil.move(content, partial)
+                else:
+                    file.write(content)
+            with partial.open("rb+") as file:
                 os.fsync(file.fileno())
             if not replace:
                 _claim(path, partial)

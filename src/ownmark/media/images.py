@@ -7,24 +7,20 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ownmark.errors import DataError, cause
+from ownmark.media.forms import form_of
 
 Pixels = NDArray[np.uint8]
 """One picture as (height, width, channels), or several as (n, height, width, channels)."""
 
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 SUFFIXES = DICOM_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
-DICOM_HEADER_BYTES = 132
-MAX_PIXELS = 80_000_000
-
-
-def is_dicom(head: bytes) -> bool:
-    return head[128:DICOM_HEADER_BYTES] == b"DICM"
+MAX_PIXELS = 175_000_000
 
 
 def decode(content: bytes, name: str) -> Image.Image:
     """The picture in a file's bytes, in mode L or RGB."""
     try:
-        return _decode_dicom(content) if is_dicom(content) else _decode_picture(content)
+        return _decode_dicom(content) if form_of(content) == "DICOM" else _decode_picture(content)
     except UnidentifiedImageError as error:
         raise DataError(f"{name} is corrupt, or is not an image. Replace or remove it.") from error
     except Exception as error:  # decoders raise every kind of exception on damaged input
@@ -45,14 +41,14 @@ def refit(images: Pixels, height: int, width: int, channels: int) -> Pixels:
     return np.stack([fit(Image.fromarray(each), height, width, channels) for each in planes])
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width}x{height} is past the limit of {MAX_PIXELS:,} pixels")
 
 
 def _decode_picture(content: bytes) -> Image.Image:
     opened = Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "BMP", "TIFF", "WEBP"])
-    _check_size(*opened.size)
+    check_size(*opened.size)
     picture = ImageOps.exif_transpose(opened)
     if picture.mode.startswith(("I", "F")):
         # Scanners put 10, 12 or 14 bits in a 16-bit file, and the file does not say which.
@@ -71,7 +67,7 @@ def _decode_dicom(content: bytes) -> Image.Image:
     from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply_voi_lut
 
     scan = pydicom.dcmread(io.BytesIO(content))
-    _check_size(scan.Columns, scan.Rows)
+    check_size(scan.Columns, scan.Rows)
     if int(scan.get("NumberOfFrames") or 1) > 1:
         raise ValueError(f"it holds {scan.NumberOfFrames} frames, and a sample is one picture")
     if scan.PhotometricInterpretation == "PALETTE COLOR":

@@ -24,7 +24,6 @@ _RUNS_CODE = {
     "mlflow": "an MLflow torch model",
     "pyfunc": "an MLflow Python model",
 }
-_NOT_MODELS = (b"\x89PNG", b"\xff\xd8\xff", b"%PDF", b"II*\0", b"MM\0*", b"RIFF", b"GIF8")
 
 
 @dataclass(frozen=True)
@@ -103,8 +102,8 @@ def _form(path: Path, name: str) -> str:
     """By content, as a suffix is only a claim."""
     with path.open("rb") as file:
         head = file.read(16)
-    if head.startswith(_NOT_MODELS):
-        raise ModelError(f"{name} is a picture or a document. This release handles models only.")
+    if head.startswith(b"%PDF"):
+        raise ModelError(f"{name} is a PDF. This release handles models and images.")
     if head.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
             members = {Path(member).name for member in archive.namelist()}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from torch import Tensor, nn
 from ownmark.errors import ModelError, OutputError, UsageError, cause
 from ownmark.media.classifier import Classifier, main_output
 from ownmark.media.inputs import Batch, Shape
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 @dataclass(frozen=True)
@@ -248,11 +251,16 @@ def _write_onnx(model: TorchModel, images: Tensor, path: Path) -> None:
         exported = torch.onnx.export(program, verbose=False, **names)
         assert exported is not None
         proto = exported.model_proto
-    for part in (proto.graph, *proto.graph.node):
-        del part.metadata_props[:]  # stack traces, with the owner's paths and code
     if model.classes:
         proto.metadata_props.add(key="classes", value=json.dumps(model.classes))
-    onnx.save(proto, path)
+    onnx.save(without_traces(proto), path)
+
+
+def without_traces(proto: "ModelProto") -> "ModelProto":
+    """The exporter notes stack traces, with the owner's paths and code."""
+    for part in (proto.graph, *proto.graph.node):
+        del part.metadata_props[:]
+    return proto
 
 
 def _write_state_dict(model: TorchModel, images: Tensor, path: Path) -> None:

@@ -43,6 +43,14 @@ class Copy:
     @property
     def summary(self) -> str:
         quality = self.quality
+        if "psnr" in quality:
+            bands = (
+                f"\n  band {name.split('_')[1]}: mean {change:+.4%}, no value changed by more than "
+                f"{quality[name.replace('mean', 'max')]:.3g}"
+                for name, change in quality.items()
+                if name.endswith("_mean_change")
+            )
+            return f"{self.recipient}: {self.output}, PSNR {quality['psnr']:.1f} dB{''.join(bands)}"
         accuracy = f"accuracy {quality['accuracy']:.1%} (source {quality['source_accuracy']:.1%})"
         mark = f"mark {quality['hits']:.0f}/{quality['queries']:.0f}"
         text = f"{self.recipient}: {self.output}, {accuracy}, {mark}"

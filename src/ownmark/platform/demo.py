@@ -6,7 +6,10 @@ from tempfile import mkdtemp
 from textwrap import indent
 from typing import Any, Protocol
 
-from ownmark.datasets import attacks, digits, folders
+import numpy as np
+from PIL import Image
+
+from ownmark.datasets import attacks, digits, edits, folders, synthetic
 from ownmark.errors import OutputError
 from ownmark.media.inputs import InputSpec
 from ownmark.media.torch_models import TorchModel
@@ -56,6 +59,19 @@ class Demo:
             "\n5. Shown images stamped 'WM', the third copy answers 'WM'. Its secret mark names it."
         )
         self._verify(stamped.output, "clinic-c", data=self._data)
+
+        say("\n6. A studio sends one picture to two clients.")
+        proof = self._folder / "proof.png"
+        Image.fromarray(synthetic.picture(3, 768, 512)).save(proof)
+        copies = self.vault.mark(proof, ["acme", "bolt"], out=self._folder / "proof-{to}.png")
+        for copy in copies:
+            self._show(copy.to_dict(), copy.summary)
+
+        say("\n7. One turns up turned, cropped, shrunk and recompressed. The source names nobody.")
+        turned = edits.rotate(np.asarray(Image.open(copies[1].output)), 20)
+        Image.fromarray(edits.resize(edits.crop(turned, 0.5), 0.8)).save(self._folder / "leak.jpg")
+        self._verify(self._folder / "leak.jpg", "bolt")
+        self._verify(proof, None)
 
         say("\nOpen a report in a browser, or browse every run and the ledger in MLflow.")
 

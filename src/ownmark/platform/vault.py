@@ -1,21 +1,29 @@
 """The Python interface. The command line is a thin layer over it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ownmark.errors import require_torch
+from ownmark.errors import UsageError, require_torch
 from ownmark.platform import recipients
 from ownmark.platform.copies import Copy, Failure, IncompleteError
 from ownmark.platform.home import Home
-from ownmark.schemes import check_scheme
-from ownmark.significance import DEFAULT_ALPHA
+from ownmark.platform.kinds import kind_of
+from ownmark.platform.marking import Order
+from ownmark.schemes import Kind, check_scheme, scheme_for
+from ownmark.significance import DEFAULT_ALPHA, check_alpha
 
 if TYPE_CHECKING:
     from ownmark.datasets.matching import Data
+    from ownmark.platform.stressing import Outcome
     from ownmark.platform.training import Trained
     from ownmark.verifiers.findings import Finding
+
+
+def _refuse_for(kind: Kind, **options: object) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise UsageError(f"--{given[0].replace('_', '-')} is not for {kind}s.")
 
 
 class Vault:
@@ -98,23 +106,38 @@ class Vault:
         size: int | str | None = None,
         channels: int | None = None,
         scale: str | None = None,
+        bands: str | Sequence[int] | None = None,
+        max_change: float | None = None,
     ) -> Iterator[Copy | Failure]:
         """Yield each recipient's copy, or why there is none, as it is finished.
 
-        `source` is a torch module, a file or an MLflow URI, and is never changed. `out` is a
-        path or models:/NAME, and may hold {to}, {name} and {file}.
+        `source` is an image file, or a model as a torch module, a file or an MLflow URI. It is
+        never changed. `out` is a path or models:/NAME, and may hold {to}, {name} and {file}.
         """
         check_scheme(scheme)
-        names = recipients.resolve(to)
+        kind = kind_of(source)
+        order = Order(recipients.resolve(to), name, out, scheme_for(kind, scheme), force)
+        if kind == "image":
+            _refuse_for(
+                kind, data=data, lr=lr, factory=factory, layout=layout, size=size, scale=scale
+            )
+            if not isinstance(source, str | os.PathLike):
+                raise UsageError(
+                    "An image is marked from file to file. Save it, and give its path."
+                )
+            from ownmark.platform.marking.images import mark_image
+
+            return mark_image(self._home, source, bands, max_change, order)
+
+        _refuse_for(kind, bands=bands, max_change=max_change)
         require_torch("Marking a model")
         from ownmark.datasets.matching import Stated
-        from ownmark.platform.marking import Order, mark_model
+        from ownmark.platform.marking.models import ModelOptions, mark_model
         from ownmark.schemes.trigger.embedding import DEFAULT_LR
 
         stated = Stated.parse(layout, size, channels, scale)
-        lr = DEFAULT_LR if lr is None else lr
-        order = Order(names, name, out, scheme or "trigger", force, max_drop, lr)
-        return mark_model(self._home, source, factory, data, stated, order)
+        options = ModelOptions(factory, stated, max_drop, DEFAULT_LR if lr is None else lr)
+        return mark_model(self._home, source, data, options, order)
 
     def verify(
         self,
@@ -123,17 +146,43 @@ class Vault:
         name: str | None = None,
         scheme: str | None = None,
         alpha: float = DEFAULT_ALPHA,
+        original: str | os.PathLike[str] | None = None,
         data: "Data | None" = None,
         trust: bool = False,
         factory: str | None = None,
         batch_size: int = 32,
         early_stop: bool = True,
     ) -> "Finding":
-        """Test a path, MLflow URI, URL, live model or callable, and log the finding to MLflow."""
-        from ownmark.platform.verifying import Inquiry, verify_model
+        """Test a path, MLflow URI, URL, image array, live model or callable, and log the finding.
 
-        inquiry = Inquiry(name, scheme, alpha, data, trust, factory, batch_size, early_stop)
-        return verify_model(self._home, suspect, inquiry)
+        Options that are not for the suspect's kind are ignored, so one set serves a mixed folder.
+        """
+        check_scheme(scheme)
+        check_alpha(alpha)
+        from ownmark.platform.verifying import Inquiry
+
+        kind = kind_of(suspect)
+        scheme_for(kind, scheme)
+        inquiry = Inquiry(name and recipients.tidy(name, "name"), scheme, alpha)
+        if kind == "image":
+            from ownmark.platform.verifying.images import verify_image
+
+            return verify_image(self._home, suspect, inquiry, original)
+        from ownmark.platform.verifying.models import ModelOptions, verify_model
+
+        options = ModelOptions(data, trust, factory, batch_size, early_stop)
+        return verify_model(self._home, suspect, inquiry, options)
+
+    def stress(
+        self, copy: str | os.PathLike[str], *, alpha: float = DEFAULT_ALPHA
+    ) -> "list[Outcome]":
+        """Verify a marked image after each of many edits, and log the table."""
+        check_alpha(alpha)
+        if kind_of(copy) != "image":
+            raise UsageError(f"{copy} is not an image file, and only images can be stressed.")
+        from ownmark.platform.stressing import stress_image
+
+        return stress_image(self._home, copy, alpha)
 
     def list(
         self, *, to: str | None = None, name: str | None = None, copy: str | None = None

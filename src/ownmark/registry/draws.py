@@ -1,54 +1,62 @@
 """Fix each copy's test bits in the ledger, before anything is embedded."""
 
+import hashlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ownmark.errors import LedgerError
 from ownmark.keys import Key
 from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Draw, Patterns, Record, pattern_key
-from ownmark.schemes.trigger.patterns import FORMAT, PatternSet
+from ownmark.registry.records import Draw, Original, Patterns, Record, pattern_key
+from ownmark.schemes import SCHEMES
+
+SHARED = ""
+"""In place of a source's digest, for patterns that serve every source of a name."""
 
 _GENERATION = 1
 
 
-def open_patterns(key: Key, ledger: Ledger, record: Patterns) -> PatternSet:
-    if record.format > FORMAT:
+def unseal(key: Key, ledger: Ledger, record: Patterns | Original) -> bytes:
+    if record.format > SCHEMES[record.scheme].format:
         raise LedgerError(f"{record.name} was marked by a newer Ownmark. Upgrade to read it.")
-    patterns = PatternSet.from_bytes(record.key(key).unseal(ledger.sealed(record)))
-    if patterns.digest != record.digest:
-        raise LedgerError(f"The sealed patterns of {record.name} were swapped for others.")
-    return patterns
+    content = record.key(key).unseal(ledger.sealed(record))
+    if hashlib.sha256(content).hexdigest() != record.digest:
+        raise LedgerError(f"A sealed file of {record.name} was swapped for another.")
+    return content
 
 
 def draw(
     key: Key,
     ledger: Ledger,
     name: str,
+    scheme: str,
     source: str,
     recipients: Sequence[str],
-    make_patterns: Callable[[Key], PatternSet],
-) -> tuple[PatternSet, list[Draw]]:
+    make_patterns: Callable[[Key], bytes],
+) -> tuple[bytes, list[Draw]]:
     """The source's patterns and each recipient's draw. A rerun gets those of the first run."""
+    scope = SHARED if SCHEMES[scheme].kind == "image" else source
     with ledger.exclusive():
         fresh: list[Record] = []
         sealed = {}
-        if recorded := ledger.find(Patterns, name=name, source=source):
+        if recorded := ledger.find(Patterns, name=name, scheme=scheme, source=scope):
             record = recorded[0]
-            patterns = open_patterns(key, ledger, record)
+            patterns = unseal(key, ledger, record)
         else:
-            patterns = make_patterns(pattern_key(key, name, _GENERATION).derive("source", source))
+            patterns = make_patterns(pattern_key(key, name, _GENERATION).derive("source", scope))
             record = Patterns(
                 name=name,
                 generation=_GENERATION,
-                source=source,
-                scheme="trigger",
-                format=FORMAT,
-                digest=patterns.digest,
+                source=scope,
+                scheme=scheme,
+                format=SCHEMES[scheme].format,
+                digest=hashlib.sha256(patterns).hexdigest(),
             )
             fresh.append(record)
-            sealed[record.digest] = record.key(key).seal(patterns.content)
+            sealed[record.digest] = record.key(key).seal(patterns)
+        subject: dict[str, Any] = record.subject() | {"source": source}
         draws = [
-            Draw(**record.subject(), recipient=recipient, patterns=record.digest).identified(key)
+            Draw(**subject, recipient=recipient, patterns=record.digest).identified(key)
             for recipient in recipients
         ]
         known = set(ledger.find(Draw, name=name, source=source))

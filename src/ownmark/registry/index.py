@@ -18,6 +18,15 @@ CREATE TABLE IF NOT EXISTS records (entry INTEGER, position INTEGER, {", ".join(
 )
 
 
+_TESTS = {key: f"{key} = :{key}" for key in _KEYS} | {
+    "address": "copy_id BETWEEN :address AND :address || 'g'"  # an id's first hex digits
+}
+
+
+def _condition(where: dict[str, str]) -> str:
+    return " AND ".join(_TESTS[key] for key in where)
+
+
 class Index:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -42,13 +51,17 @@ class Index:
 
     def find(self, **where: str) -> list[tuple[str, int]]:
         """The entry and position of each record with these values, oldest first."""
-        assert where.keys() <= set(_KEYS)
         query = (
             "SELECT digest, position FROM records JOIN entries ON entries.rowid = entry "
-            f"WHERE {' AND '.join(f'{key} = :{key}' for key in where)} ORDER BY entry, position"
+            f"WHERE {_condition(where)} ORDER BY entry, position"
         )
         with self._open() as database:
             return database.execute(query, where).fetchall()
+
+    def count(self, **where: str) -> int:
+        query = f"SELECT count(*) FROM records WHERE {_condition(where)}"
+        with self._open() as database:
+            return int(database.execute(query, where).fetchone()[0])
 
     def _digests(self, table: str) -> set[str]:
         with self._open() as database:

@@ -19,10 +19,10 @@ from ownmark.errors import LedgerError, StoreError, VaultError, cause
 from ownmark.keys import Key, PublicKey
 from ownmark.media.files import write_atomically
 from ownmark.registry.index import Index
-from ownmark.registry.records import Draw, Entry, Issue, Patterns, Record, Refusal
+from ownmark.registry.records import Draw, Entry, Issue, Original, Patterns, Record, Refusal
 from ownmark.registry.store import Store
 
-R = TypeVar("R", Patterns, Draw, Issue, Refusal)
+R = TypeVar("R", Patterns, Original, Draw, Issue, Refusal)
 
 MEMORY_FILE = "ledger.json"
 _EXPERIMENT_PREFIX = "ownmark-ledger-"
@@ -47,9 +47,14 @@ def holds_a_ledger(store: Store) -> bool:
         return bool(store.client.search_experiments(filter_string=named, max_results=1))
 
 
+def _stated(kind: type[R], where: Mapping[str, str | None]) -> dict[str, str]:
+    stated = {key: value for key, value in where.items() if value is not None}
+    return {"kind": kind.model_fields["kind"].default, **stated}
+
+
 class Ledger:
     def __init__(self, store: Store, owner: PublicKey, home: Path, *, create: bool = False) -> None:
-        self._store, self._owner, self._home = store, owner, home
+        self._store, self.owner, self._home = store, owner, home
         self._index = Index(home / "index.db")
         self._lock = FileLock(home / "ledger.lock")
         self._runs: dict[str, RunInfo] = {}
@@ -64,21 +69,24 @@ class Ledger:
 
     def find(self, kind: type[R], **where: str | None) -> list[R]:
         """Records, oldest first, each read from MLflow under its signature."""
-        stated = {key: value for key, value in where.items() if value is not None}
-        places = self._index.find(kind=kind.model_fields["kind"].default, **stated)
+        places = self._index.find(**_stated(kind, where))
         records = (self._entry(digest).records[position] for digest, position in places)
         return [record for record in records if isinstance(record, kind)]
 
-    def sealed(self, record: Patterns) -> bytes:
+    def count(self, kind: type[R], **where: str | None) -> int:
+        return self._index.count(**_stated(kind, where))
+
+    def sealed(self, record: Patterns | Original) -> bytes:
         places = self._index.find(kind=record.kind, name=record.name, source=record.source)
         digest = next(d for d, position in places if self._entry(d).records[position] == record)
         return self._fetch(digest, f"{record.digest}.sealed")
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Up to date, and with no other writer of this vault, until the block ends."""
+        """Up to date with this vault's other writers, and with none until the block ends."""
         with self._lock:
-            self._catch_up()
+            if not self._index.entries() <= self._runs.keys():
+                self._catch_up()
             yield
 
     def append(
@@ -102,7 +110,7 @@ class Ledger:
             self._remember()
 
     def _locate(self, create: bool) -> str:
-        fingerprint, memory = self._owner.fingerprint, self._memory()
+        fingerprint, memory = self.owner.fingerprint, self._memory()
         if memory and memory.owner != fingerprint:
             raise VaultError(
                 f"The key in {self._home} is the wrong key: it is {fingerprint}, and this vault's "
@@ -137,7 +145,7 @@ class Ledger:
             raise LedgerError(
                 f"The ledger at {self._store.label} has records missing: {len(missing)} of its "
                 f"entries, {missing[0][:12]} among them. Restore the deleted runs of the "
-                f"experiment {_EXPERIMENT_PREFIX}{self._owner.fingerprint}, or the store's backup."
+                f"experiment {_EXPERIMENT_PREFIX}{self.owner.fingerprint}, or the store's backup."
             )
         self._remember()
 
@@ -159,7 +167,7 @@ class Ledger:
         if digest in self._read:
             return self._read[digest]
         body, signature = self._fetch(digest, _ENTRY_FILE), self._fetch(digest, _SIGNATURE_FILE)
-        genuine = self._owner.signed(_SIGNED_AS + body, signature)
+        genuine = self.owner.signed(_SIGNED_AS + body, signature)
         if not genuine or hashlib.sha256(body).hexdigest() != digest:
             raise LedgerError(
                 f"The ledger record in run {self._runs[digest].run_id} at {self._store.label} was "
@@ -195,7 +203,7 @@ class Ledger:
             raise VaultError(f"{path} is damaged; restore or delete it. {cause(error)}") from error
 
     def _remember(self) -> None:
-        memory = Memory(owner=self._owner.fingerprint, store=self._store.label, heads=self._heads())
+        memory = Memory(owner=self.owner.fingerprint, store=self._store.label, heads=self._heads())
         if memory != self._memory():
             content = memory.model_dump_json(indent=1).encode()
             write_atomically(self._home / MEMORY_FILE, content, replace=True)

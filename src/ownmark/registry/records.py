@@ -20,14 +20,27 @@ class _Record(BaseModel, frozen=True):
         return self.model_dump(include=set(_Record.model_fields))
 
 
-class Patterns(_Record, frozen=True):
-    """What all copies of one source share. The content is a sealed file of the same entry."""
+class _Sealed(_Record, frozen=True):
+    """Its content is a sealed file of the same entry."""
 
-    kind: Literal["patterns"] = "patterns"
     digest: str
 
     def key(self, vault_key: Key) -> Key:
         return pattern_key(vault_key, self.name, self.generation)
+
+
+class Patterns(_Sealed, frozen=True):
+    """What all copies of one model share, or all images of one name."""
+
+    kind: Literal["patterns"] = "patterns"
+
+
+class Original(_Sealed, frozen=True):
+    """An image that was marked. The content is its thumbnail."""
+
+    kind: Literal["original"] = "original"
+    step: int  # its pixels to one of the pattern's
+    unmarked: bool  # whether it was searched for an earlier mark
 
 
 class Draw(_Record, frozen=True):
@@ -78,7 +91,7 @@ class Refusal(_Record, frozen=True):
     reason: str
 
 
-Record = Annotated[Patterns | Draw | Issue | Refusal, Field(discriminator="kind")]
+Record = Annotated[Patterns | Original | Draw | Issue | Refusal, Field(discriminator="kind")]
 
 
 class Entry(BaseModel, frozen=True):

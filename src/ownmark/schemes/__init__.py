@@ -1,11 +1,32 @@
 """Embedding and reading, one folder per scheme, with no MLflow and no command line."""
 
+from typing import Literal, NamedTuple
+
 from ownmark.errors import UsageError
 
-SCHEMES = {"trigger": "model", "wm-class": "model"}
-"""Each scheme, and the kind of asset that it marks. The first of a kind is its default."""
+Kind = Literal["model", "image"]
+
+
+class Scheme(NamedTuple):
+    kind: Kind
+    format: int  # the version that is written, and the newest that can be read
+
+
+SCHEMES = {
+    "trigger": Scheme("model", 1),
+    "wm-class": Scheme("model", 1),
+    "ring": Scheme("image", 1),
+}
+"""The first of a kind is its default."""
 
 
 def check_scheme(scheme: str | None) -> None:
     if scheme is not None and scheme not in SCHEMES:
         raise UsageError(f"There is no scheme {scheme!r}. Choose from {', '.join(SCHEMES)}.")
+
+
+def scheme_for(kind: Kind, scheme: str | None) -> str:
+    fitting = [name for name, each in SCHEMES.items() if each.kind == kind]
+    if scheme not in (None, *fitting):
+        raise UsageError(f"--scheme {scheme} is not for {kind}s. Choose from {', '.join(fitting)}.")
+    return scheme or fitting[0]

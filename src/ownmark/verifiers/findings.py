@@ -1,9 +1,10 @@
 """What a verification found."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from math import ceil
+from pathlib import PurePath
 from typing import Any
 
 
@@ -19,6 +20,7 @@ class Match:
     recipient: str
     copy: str
     log10_p: float
+    source: str  # what the copy was made from
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,20 @@ class Finding:
     def to_dict(self) -> dict[str, Any]:
         return {"schema": 1, **asdict(self)}
 
+    def doubted(self, reason: str) -> "Finding":
+        return replace(self, verdict=Verdict.INCONCLUSIVE, reason=reason)
+
+    def noted(self, note: str) -> "Finding":
+        return replace(self, notes=(*self.notes, note))
+
     @property
     def headline(self) -> str:
         """The verdict in one sentence, claiming no more than a statistic can know."""
         if self.verdict is Verdict.MATCH:
             copies = "copy" if len(self.matches) == 1 else "copies"
             recipients = " and ".join(dict.fromkeys(match.recipient for match in self.matches))
-            return f"Derives from the {copies} of {self.name} issued to {recipients}."
+            asset = PurePath(self.matches[0].source).name if self.scheme == "ring" else self.name
+            return f"Derives from the {copies} of {asset} issued to {recipients}."
         if self.verdict is Verdict.NO_MATCH:
             return "No evidence that it derives from any copy in the ledger."
         return self.reason or ""
@@ -61,6 +70,12 @@ class Finding:
                 lines.append(f"{agreed}; by chance, at most 1e{ceil(self.log10_p)}.")
             else:
                 lines.append(f"{agreed} with the closest copy, too few to name it.")
+        if self.matches and "nc" in self.scores:
+            undone = f"turned {self.scores['rotation']:g}°, scaled to {self.scores['scale']:.0%}"
+            lines.append(
+                f"It was {'mirrored, ' * int(self.scores['mirrored'])}{undone}; "
+                f"nc {self.scores['nc']:.2f}; by chance, at most 1e{ceil(self.log10_p)}."
+            )
         if "wm_rate" in self.scores:
             lines.append(
                 f"'WM' for {self.scores['wm_rate']:.1%} of stamped images (never evidence)."

@@ -93,9 +93,7 @@ def examine(
     blank = Finding(suspect.name, Verdict.NO_MATCH, alpha)
     trials, untested = _plan(suspect, targets, batch_size, suspect.remote and early_stop)
     if not trials:
-        return Examination(
-            _doubted(blank, untested[0]) if named else replace(blank, notes=untested)
-        )
+        return Examination(blank.doubted(untested[0]) if named else replace(blank, notes=untested))
 
     # Every candidate is counted before any is scored, so no later choice can flatter the bound.
     counts = (len(t.target.draws) * reader.orders(t.target.patterns.header) for t in trials)
@@ -179,15 +177,15 @@ def _judge(
 ) -> Finding:
     issued = {issue.copy_id: issue for trial in trials for issue in trial.target.issues}
     accused = [
-        Match(draw.recipient, draw.copy_id, float(bound))
+        (float(bound), draw.copy_id)
         for trial in trials
         for draw, bound in zip(trial.target.draws, rule.corrected(trial.bounds), strict=True)
         if rule.accuses(bound)
     ]
     matches: dict[str, Match] = {}
-    for match in sorted(accused, key=lambda match: match.log10_p):
-        if match.copy in issued:
-            matches.setdefault(match.copy, match)
+    for log10_p, copy in sorted(accused):
+        if issue := issued.get(copy):
+            matches.setdefault(copy, Match(issue.recipient, copy, log10_p, issue.origin))
 
     hits = best.hits()[:, :, -1:]
     finding = replace(
@@ -214,20 +212,18 @@ def _judge(
             matches=tuple(matches.values()),
         )
         if best.sequential and not best.reading.finished:
-            return _noted(
-                finding, "Queries stopped at this match: other recipients may be present."
-            )
+            return finding.noted("Queries stopped at this match: other recipients may be present.")
         return finding
     if accused:
-        doubt = f"It answers as copy {accused[0].copy} would, but that copy was never issued."
+        doubt = f"It answers as copy {accused[0][1]} would, but that copy was never issued."
     if any(trial.reading.failures for trial in trials):
         doubt = doubt or "Some answers were not numbers (NaN). It may need other preprocessing."
     if any(trial.reading.strange_names for trial in trials):
         doubt = doubt or f"Its answers are not the class names or numbers of {best.target.name}."
     if doubt:
-        return _doubted(finding, doubt)
+        return finding.doubted(doubt)
     if all(trial.reading.constant for trial in trials):
-        return _noted(finding, "It gave one answer to all patterns, under every preprocessing.")
+        return finding.noted("It gave one answer to all patterns, under every preprocessing.")
     return finding
 
 
@@ -239,7 +235,7 @@ def _with_wm_rate(finding: Finding, trial: _Trial, scans: Scans | None) -> Findi
     try:
         rate = trial.reading.wm_rate(images)
     except (QueryError, InputRejectedError) as error:
-        return _noted(finding, f"The 'WM' class was not tested. {error}")
+        return finding.noted(f"The 'WM' class was not tested. {error}")
     return replace(finding, scores={**finding.scores, "wm_rate": rate})
 
 
@@ -251,11 +247,3 @@ def _curve(trial: _Trial, rule: Rule) -> list[tuple[int, float, float]]:
     best = history[:, -1].argmin()
     rest = np.delete(history, best, 0).min(0, initial=0)
     return [(0, 0.0, 0.0), *zip(counts, history[best].tolist(), rest.tolist(), strict=True)]
-
-
-def _doubted(finding: Finding, reason: str) -> Finding:
-    return replace(finding, verdict=Verdict.INCONCLUSIVE, reason=reason)
-
-
-def _noted(finding: Finding, note: str) -> Finding:
-    return replace(finding, notes=(*finding.notes, note))

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ownmark.errors import ModelError, UnsafeModelError, UsageError, cause
-from ownmark.media import model_files, urls
+from ownmark.media import forms, model_files, urls
 from ownmark.media.classifier import Classifier
 from ownmark.media.files import sha256_of
 from ownmark.media.model_files import ModelFile
@@ -40,10 +40,10 @@ def describe(thing: Any) -> str:
 
 
 def expand(location: str) -> list[str]:
-    """The models under a folder; anything else stands for itself."""
+    """The models and images under a folder; anything else stands for itself."""
     if not location or not os.path.isdir(location):  # noqa: PTH112 (a URL can be too long a path)
         return [location]
-    found = []
+    found, suffixes = [], (*model_files.SUFFIXES, *forms.FORM_OF_SUFFIX)
     for folder, folders, names in os.walk(location):
         if model_files.MANIFEST in names:
             found.append(folder)
@@ -51,9 +51,7 @@ def expand(location: str) -> list[str]:
         else:
             folders[:] = [name for name in folders if not name.startswith(".")]
             visible = (name for name in names if not name.startswith("."))
-            found += [
-                str(Path(folder, n)) for n in visible if n.lower().endswith(model_files.SUFFIXES)
-            ]
+            found += [str(Path(folder, n)) for n in visible if n.lower().endswith(suffixes)]
     return sorted(found) or [location]
 
 

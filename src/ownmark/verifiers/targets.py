@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.keys import Key
-from ownmark.registry.draws import open_patterns
+from ownmark.registry.draws import unseal
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Patterns
 from ownmark.schemes.trigger.patterns import PatternSet
@@ -33,6 +33,6 @@ def load_targets(key: Key, ledger: Ledger, name: str | None = None) -> list[Targ
         where = {"name": record.name, "source": record.source}
         draws = {d.copy_id: d for d in ledger.find(Draw, **where) if d.patterns == record.digest}
         issues = [issue for issue in ledger.find(Issue, **where) if issue.copy_id in draws]
-        patterns = open_patterns(key, ledger, record)
+        patterns = PatternSet.from_bytes(unseal(key, ledger, record))
         targets.append(Target.of(key, patterns, list(draws.values()), issues))
     return targets

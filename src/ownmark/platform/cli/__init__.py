@@ -8,18 +8,19 @@ import typer
 from ownmark.platform.cli.demo import demo
 from ownmark.platform.cli.listing import list_copies
 from ownmark.platform.cli.mark import mark
+from ownmark.platform.cli.stress import stress
 from ownmark.platform.cli.train import train
 from ownmark.platform.cli.verify import verify
 
 app = typer.Typer(
-    help="Is this model ours, and whose copy leaked?",
+    help="Is this model or image ours, and whose copy leaked?",
     epilog="Exit status: 0 done or match, 1 no match, 2 error, 3 inconclusive. "
     "OWNMARK_HOME names the vault, and MLFLOW_TRACKING_URI names MLflow.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
 )
-for verb in (demo, train, mark, verify):
+for verb in (demo, train, mark, verify, stress):
     app.command()(verb)
 app.command("list")(list_copies)
 

@@ -2,29 +2,45 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ownmark.platform.cli.options import Factory, Json
+from ownmark.platform.cli.options import MODELS, Factory, Json
 
 _INPUT = "The model's input (found by trying it, unless stated)"
 
 
 def mark(
-    source: Annotated[str, Argument(help="A torch model: a file, or an MLflow URI.")],
+    source: Annotated[
+        str, Argument(help="A photo, a scene, or a torch model's file or MLflow URI.")
+    ],
     data: Annotated[
-        str | None, Option(metavar="PATH", help="A folder of class folders, or its zip.")
+        str | None,
+        Option(
+            metavar="PATH", help="A folder of class folders, or its zip.", rich_help_panel=MODELS
+        ),
     ] = None,
     to: Annotated[
         list[str] | None, Option(help="A recipient, or @FILE for a list. Default: public.")
     ] = None,
     out: Annotated[
         str | None,
-        Option(help="A file (.onnx, .pt2, .pt, .safetensors). Default: models:/{name}-{to}."),
+        Option(help="A file. Default: marked/{to}/{file}, or models:/{name}-{to} for a model."),
     ] = None,
-    name: Annotated[str | None, Option(help="The asset's name. Default: the source's.")] = None,
-    scheme: Annotated[str, Option(help="trigger, or wm-class to add the 'WM' output.")] = "trigger",
-    max_drop: Annotated[float, Option(help="Points of accuracy that a mark may cost.")] = 2.0,
-    lr: Annotated[float | None, Option(help="Step size, relative to each layer's output.")] = None,
+    name: Annotated[
+        str | None, Option(help="The asset's name. Default: the model's, or images.")
+    ] = None,
+    scheme: Annotated[
+        str | None, Option(help="ring for images; trigger or wm-class for models.")
+    ] = None,
+    max_drop: Annotated[
+        float, Option(help="Points of accuracy that a mark may cost.", rich_help_panel=MODELS)
+    ] = 2.0,
+    lr: Annotated[
+        float | None,
+        Option(help="Step size, relative to each layer's output.", rich_help_panel=MODELS),
+    ] = None,
     factory: Factory = None,
-    force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Replace files, and mark an image that is already a copy.")
+    ] = False,
     layout: Annotated[
         str | None, Option(help="nchw, nhwc, nhw or flat.", rich_help_panel=_INPUT)
     ] = None,
@@ -35,9 +51,15 @@ def mark(
     scale: Annotated[
         str | None, Option(help="unit, byte, signed, imagenet or MEAN/STD.", rich_help_panel=_INPUT)
     ] = None,
+    bands: Annotated[
+        str | None, Option(metavar="1,2,4-6", help="Mark only these.", rich_help_panel="Scenes")
+    ] = None,
+    max_change: Annotated[
+        float | None, Option(help="The most that any value may change.", rich_help_panel="Scenes")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a traceable copy of a model for each recipient."""
+    """Make a traceable copy for each recipient."""
     from ownmark.platform.cli.terminal import open_vault, reporting
     from ownmark.platform.copies import Failure
 
@@ -59,6 +81,8 @@ def mark(
             size=size,
             channels=channels,
             scale=scale,
+            bands=bands,
+            max_change=max_change,
         ):
             if isinstance(result, Failure):
                 failed = True

@@ -4,8 +4,15 @@ from typing import Annotated
 
 from typer import Option
 
+MODELS = "Models"
+
 Json = Annotated[bool, Option("--json", help="Print one JSON line per result.")]
+Alpha = Annotated[float, Option(help="Chance of a false match, per suspect.")]
 Factory = Annotated[
     str | None,
-    Option(metavar="MODULE:FUNCTION", help="Builds the model that a bare state dict belongs to."),
+    Option(
+        metavar="MODULE:FUNCTION",
+        help="Builds the model that a bare state dict belongs to.",
+        rich_help_panel=MODELS,
+    ),
 ]

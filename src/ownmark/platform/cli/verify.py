@@ -2,27 +2,43 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ownmark.platform.cli.options import Factory, Json
+from ownmark.platform.cli.options import MODELS, Alpha, Factory, Json
 
 
 def verify(
-    suspects: Annotated[list[str], Argument(help="Model files, folders, MLflow URIs or URLs.")],
+    suspects: Annotated[
+        list[str], Argument(help="Images, model files, folders, MLflow URIs or URLs.")
+    ],
     name: Annotated[str | None, Option(help="Test only the copies of this asset.")] = None,
     scheme: Annotated[str | None, Option(help="wm-class always measures wm_rate.")] = None,
-    alpha: Annotated[float, Option(help="Chance of a false match, per suspect.")] = 1e-9,
-    data: Annotated[
-        str | None, Option(metavar="PATH", help="Scans to stamp for wm_rate. A URL is sent them.")
+    alpha: Alpha = 1e-9,
+    original: Annotated[
+        str | None, Option(metavar="FILE", help="The unmarked image, to align and subtract.")
     ] = None,
-    trust: Annotated[bool, Option("--trust", help="Load formats that can run code.")] = False,
+    data: Annotated[
+        str | None,
+        Option(
+            metavar="PATH",
+            help="Scans to stamp for wm_rate. A URL is sent them.",
+            rich_help_panel=MODELS,
+        ),
+    ] = None,
+    trust: Annotated[
+        bool, Option("--trust", help="Load formats that can run code.", rich_help_panel=MODELS)
+    ] = False,
     factory: Factory = None,
-    batch_size: Annotated[int, Option(help="The most images in one query.")] = 32,
-    early_stop: Annotated[bool, Option(help="Stop querying a URL at the first match.")] = True,
+    batch_size: Annotated[
+        int, Option(help="The most images in one query.", rich_help_panel=MODELS)
+    ] = 32,
+    early_stop: Annotated[
+        bool, Option(help="Stop querying a URL at the first match.", rich_help_panel=MODELS)
+    ] = True,
     exit_zero: Annotated[
         bool, Option("--exit-zero", help="Exit 0 on any finding, and 2 on an error.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Find out whose copy a suspect model derives from."""
+    """Find out whose copy a suspect derives from."""
     from ownmark.platform.cli.terminal import explain, open_vault, reporting
     from ownmark.significance import DEFAULT_ALPHA
     from ownmark.verifiers.findings import Finding, Verdict, exit_status
@@ -43,6 +59,7 @@ def verify(
                     name=name,
                     scheme=scheme,
                     alpha=alpha,
+                    original=original,
                     data=data,
                     trust=trust,
                     factory=factory,

@@ -16,7 +16,6 @@ from ownmark.media.images import Pixels
 from ownmark.media.inputs import InputSpec, Scaling
 from ownmark.significance import MIN_TEST_BITS
 
-FORMAT = 1
 MIN_PATTERNS = 64
 _BLOBS_ACROSS = 12
 _BLOB_CONTRAST = 0.35

@@ -1,8 +1,8 @@
-"""One marking job, from the source to the recorded copies."""
+"""Mark a model for each recipient."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,16 +12,17 @@ import numpy as np
 
 from ownmark import progress
 from ownmark.datasets.matching import Data, Matched, Stated, match
-from ownmark.errors import ModelError, RefusedError, UsageError
+from ownmark.errors import ModelError, OutputError, RefusedError, UsageError
 from ownmark.keys import Key
 from ownmark.media import urls
 from ownmark.media.files import sha256_of
-from ownmark.media.model_files import ModelFile
+from ownmark.media.model_files import WRITTEN_SUFFIXES, ModelFile
 from ownmark.media.torch_models import TorchModel
-from ownmark.platform import outputs
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
-from ownmark.platform.issuing import Issuer, Source
+from ownmark.platform.marking import Order, outputs
+from ownmark.platform.marking.handover import Handover
+from ownmark.platform.marking.model_copies import Copier
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws, models
 from ownmark.registry.ledger import Ledger
@@ -34,17 +35,23 @@ from ownmark.verifiers.findings import Verdict
 from ownmark.verifiers.models import examine
 from ownmark.verifiers.targets import load_targets
 
+DEFAULT_TEMPLATE = models.PREFIX + "{name}-{to}"
+
 # Far laxer than an accusation: a faint mark in a source would be in every copy made from it.
 _SOURCE_ALPHA = 1e-4
 
 
 @dataclass(frozen=True)
-class Order:
-    recipients: Sequence[str]
-    name: str | None
-    out: str | os.PathLike[str] | None
-    scheme: str
-    force: bool
+class Source:
+    model: TorchModel
+    sha256: str | None
+    live: bool
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    factory: str | None
+    stated: Stated
     max_drop: float
     lr: float
 
@@ -59,18 +66,26 @@ class Order:
 
 
 def mark_model(
-    home: Home, thing: Any, factory: str | None, data: Data | None, stated: Stated, order: Order
+    home: Home, thing: Any, data: Data | None, options: ModelOptions, order: Order
 ) -> Iterator[Copy | Failure]:
     origin = suspects.describe(thing)
     name = tidy(order.name or _default_name(thing), "name")
-    template = os.fspath(order.out or outputs.DEFAULT_TEMPLATE)
-    places = outputs.plan(template, order.recipients, name, origin, force=order.force)
+    template = os.fspath(order.out or DEFAULT_TEMPLATE)
+    fields = {"name": name, "file": Path(origin).name}
+    places = outputs.plan(
+        template,
+        order.recipients,
+        fields,
+        origin,
+        (*WRITTEN_SUFFIXES, models.PREFIX),
+        force=order.force,
+    )
     runs = home.runs
-    source = _load(home, thing, factory)
+    source = _load(home, thing, options.factory)
     if data is None:
         raise UsageError("Marking a model needs images of its classes. Add --data FOLDER.")
-    matched = match(source.model.classifier(), data, stated, source.model.classes)
-    if not stated.scaling:
+    matched = match(source.model.classifier(), data, options.stated, source.model.classes)
+    if not options.stated.scaling:
         progress.note(f"Found the input of {name}: {matched.spec}.")
     _check_markable(source.model, matched, order.scheme)
 
@@ -78,23 +93,35 @@ def mark_model(
     key, digest = home.key(), source.model.digest()
     if not ledger.find(Patterns, source=digest):
         _check_unmarked(key, ledger, source.model, matched)
-    patterns, drawn = draws.draw(
+    content, drawn = draws.draw(
         key,
         ledger,
         name,
+        "trigger",
         digest,
         order.recipients,
-        lambda key: PatternSet.draw(key, matched.spec, matched.classes, matched.train.pixels),
+        lambda key: (
+            PatternSet.draw(key, matched.spec, matched.classes, matched.train.pixels).content
+        ),
     )
+    patterns = PatternSet.from_bytes(content)
     _check_as_recorded(matched, patterns, name)
 
     with runs.start(f"mark {name}") as run:
         settings = {"source": origin, "name": name, "scheme": order.scheme, "input": matched.spec}
         run.log(params=settings, tags={"job": "mark", "name": name})
-        issuer = Issuer(key, ledger, run, source, matched, patterns, drawn, order.scheme)
+        handover = Handover(key, ledger, run, order.scheme, origin, source.sha256, order.force)
+        copier = Copier(source.model, matched, patterns, order.scheme, options.max_drop, options.lr)
         for draw in drawn:
-            place = places[draw.recipient]
-            yield issuer.issue(draw, place, max_drop=order.max_drop, lr=order.lr, force=order.force)
+            with TemporaryDirectory() as scratch:
+                try:
+                    made = copier.make(draw, draw.key(key), places[draw.recipient], Path(scratch))
+                except (RefusedError, OutputError) as error:
+                    yield handover.refuse(draw, error)
+                else:
+                    yield from handover.deliver(
+                        [made if source.live else replace(made, model=None)]
+                    )
 
 
 def _default_name(thing: Any) -> str:

@@ -1,25 +1,20 @@
-"""Make one copy, prove it on the file as saved, record it, and only then hand it over."""
+"""Make one copy of a model, and prove it on the file as saved."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ownmark import progress
 from ownmark.datasets.matching import Matched
-from ownmark.errors import InputRejectedError, ModelError, OutputError, RefusedError
+from ownmark.errors import InputRejectedError, ModelError, RefusedError
 from ownmark.keys import Key
 from ownmark.media.classifier import Classifier, probabilities
-from ownmark.media.files import sha256_of, write_atomically
 from ownmark.media.model_files import ModelFile
 from ownmark.media.torch_models import TorchModel
-from ownmark.platform.copies import Copy, Failure
+from ownmark.platform.marking.handover import Made
 from ownmark.registry import models
-from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Draw, Issue, Refusal
-from ownmark.registry.runs import Run
+from ownmark.registry.records import Draw
 from ownmark.schemes.trigger import stamp
 from ownmark.schemes.trigger.embedding import RECIPES, Embedder, Recipe
 from ownmark.schemes.trigger.patterns import PatternSet
@@ -28,87 +23,39 @@ MIN_READ_BACK = 0.9
 MIN_WM_RATE = 0.95
 
 
-@dataclass(frozen=True)
-class Source:
-    model: TorchModel
-    sha256: str | None
-    live: bool
-
-
-class Issuer:
+class Copier:
     def __init__(
         self,
-        key: Key,
-        ledger: Ledger,
-        run: Run,
-        source: Source,
+        source: TorchModel,
         data: Matched,
         patterns: PatternSet,
-        draws: list[Draw],
         scheme: str,
+        max_drop: float,
+        lr: float,
     ) -> None:
-        self._key, self._ledger, self._run = key, ledger, run
         self._source, self._data, self._patterns = source, data, patterns
-        self._draws, self._scheme = draws, scheme
+        self._scheme, self._max_drop, self._lr = scheme, max_drop, lr
         self._held_out = data.spec.encode(data.test.pixels)
-        self._before = _predictions(source.model.classifier(), self._held_out)
+        self._before = _predictions(source.classifier(), self._held_out)
         self._embedders: dict[Recipe, Embedder] = {}
 
-    def issue(
-        self, draw: Draw, output: str, *, max_drop: float, lr: float, force: bool
-    ) -> Copy | Failure:
-        subject = draw.subject()
-        subject.update(scheme=self._scheme, copy_id=draw.copy_id, recipient=draw.recipient)
-        registered = output.startswith(models.PREFIX)
-        with TemporaryDirectory() as scratch:
-            try:
-                staged = Path(scratch, "copy" if registered else f"copy{Path(output).suffix}")
-                model, staged, quality = self._make(draw, staged, max_drop, lr)
-                issue = Issue(
-                    **subject,
-                    origin=self._source.model.name,
-                    origin_sha256=self._source.sha256,
-                    output=output,
-                    sha256=sha256_of(staged),
-                    quality=quality,
-                    run_id=self._run.id,
-                )
-                self._ledger.append(self._key, [issue])
-                if registered:
-                    tags = {"copy": draw.copy_id, "recipient": draw.recipient}
-                    name, folder = models.registered_name(output), f"copies/{draw.copy_id}"
-                    output = models.register(self._run, staged, folder, name, tags)
-                else:
-                    write_atomically(Path(output), staged.read_bytes(), replace=force)
-            except (RefusedError, OutputError) as error:
-                reason = f"No copy for {draw.recipient}: {error}"
-                self._ledger.append(self._key, [Refusal(**subject, reason=reason)])
-                self._run.log(tags={f"refused.{draw.copy_id}": reason})
-                return Failure(self._source.model.name, draw.recipient, reason)
-        tags = {f"copy.{draw.copy_id}": f"{draw.recipient}: {output}"}
-        self._run.log(metrics=quality, tags=tags, step=self._draws.index(draw))
-        return replace(Copy.of(issue, model.module if self._source.live else None), output=output)
-
-    def _make(
-        self, draw: Draw, first: Path, max_drop: float, lr: float
-    ) -> tuple[TorchModel, Path, dict[str, float]]:
-        labels = self._patterns.labels(draw.key(self._key))
+    def make(self, draw: Draw, copy_key: Key, output: str, scratch: Path) -> Made:
+        labels = self._patterns.labels(copy_key)
+        suffix = "" if output.startswith(models.PREFIX) else Path(output).suffix
         for attempt, recipe in enumerate(RECIPES):
             if recipe not in self._embedders:
                 clean = self._data.train
-                self._embedders[recipe] = Embedder(
-                    self._source.model, self._patterns, clean, recipe
-                )
+                self._embedders[recipe] = Embedder(self._source, self._patterns, clean, recipe)
             model = self._embedders[recipe].embed(
                 labels,
-                lr=lr,
+                lr=self._lr,
                 wm=self._scheme == "wm-class",
                 title=f"Marking for {draw.recipient}",
             )
-            staged = first.with_stem(f"attempt-{attempt}")
+            staged = scratch / f"attempt-{attempt}{suffix}"
             quality = self._measure(self._save(model, staged), labels)
-            if not (fault := self._fault(quality, max_drop)):
-                return model, staged, quality
+            if not (fault := self._fault(quality)):
+                return Made(draw, staged, output, quality, model.module)
             if recipe is not RECIPES[-1]:
                 progress.note(f"Trying again for {draw.recipient}: {fault}")
         raise RefusedError(fault)
@@ -147,7 +94,7 @@ class Issuer:
             quality["wm_on_clean"] = (after == extra).mean()
         return {name: round(float(value), 6) for name, value in quality.items()}
 
-    def _fault(self, quality: dict[str, float], max_drop: float) -> str:
+    def _fault(self, quality: dict[str, float]) -> str:
         if quality["hits"] < MIN_READ_BACK * quality["queries"]:
             return (
                 f"the mark does not read back: {quality['hits']:.0f} of {quality['queries']:.0f} "
@@ -155,10 +102,10 @@ class Issuer:
             )
         if quality.get("wm_rate", 1) < MIN_WM_RATE:
             return f"only {quality['wm_rate']:.0%} of stamped images get the 'WM' class."
-        if quality["drop"] > max_drop:
+        if quality["drop"] > self._max_drop:
             return (
                 f"the mark costs {quality['drop']:.1f} points of accuracy on "
-                f"{quality['held_out']:.0f} held-out images, and --max-drop is {max_drop:g}."
+                f"{quality['held_out']:.0f} held-out images, and --max-drop is {self._max_drop:g}."
             )
         return ""
 

@@ -1,4 +1,4 @@
-"""Where each copy goes. All of it is checked before any training starts."""
+"""Where each copy goes. All of it is checked before any work starts."""
 
 import os
 import re
@@ -6,28 +6,38 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ownmark.errors import OutputError, UsageError
-from ownmark.media.model_files import WRITTEN_SUFFIXES
 from ownmark.registry.models import PREFIX, registered_name
 
-DEFAULT_TEMPLATE = PREFIX + "{name}-{to}"
 _MAX_FILE_NAME_BYTES = 255
 
 
 def plan(
-    template: str, recipients: Sequence[str], name: str, source: str, *, force: bool
+    template: str,
+    recipients: Sequence[str],
+    fields: dict[str, str],
+    source: str,
+    endings: Sequence[str],
+    *,
+    force: bool,
 ) -> dict[str, str]:
-    """Each recipient's output: a path, or models:/NAME."""
+    """Each recipient's output: a path with one of these endings, or models:/NAME if listed."""
     outputs: dict[str, str] = {}
     taken: dict[str, str] = {}
     for recipient in recipients:
-        output = _fill(template, {"to": recipient, "name": name, "file": Path(source).name})
-        if template.startswith(PREFIX):
+        output = _fill(template, {"to": recipient, **fields})
+        if template.startswith(PREFIX) and PREFIX in endings:
             if source.startswith(PREFIX) and registered_name(output) == re.split("[/@]", source)[1]:
                 raise OutputError(f"{output} is the source. Give the copies another name.")
             registered_name(output)
         else:
             output = os.path.expanduser(output)  # noqa: PTH111 (the path stays as it was typed)
-            _check_file(Path(output), Path(source), force)
+            if Path(output).suffix.lower() not in endings or output.startswith(PREFIX):
+                suffixes = ", ".join(each for each in endings if each != PREFIX)
+                raise UsageError(
+                    f"{output} names no format for this copy. End --out in {suffixes}"
+                    + (f", or write {PREFIX}NAME to register it." if PREFIX in endings else ".")
+                )
+            check_free(Path(output), Path(source).expanduser(), force)
         # Folded, because some disks take names that differ only in case for one file.
         if (other := taken.setdefault(output.casefold(), recipient)) != recipient:
             raise OutputError(
@@ -50,12 +60,7 @@ def _fill(template: str, values: dict[str, str]) -> str:
     return re.sub(r"\{(\w*)\}", value, template)
 
 
-def _check_file(path: Path, source: Path, force: bool) -> None:
-    if path.suffix.lower() not in WRITTEN_SUFFIXES:
-        raise UsageError(
-            f"{path} names no format. End --out in {', '.join(WRITTEN_SUFFIXES)}, "
-            f"or write {PREFIX}NAME to register the copy."
-        )
+def check_free(path: Path, source: Path, force: bool) -> None:
     if any(len(os.fsencode(part)) > _MAX_FILE_NAME_BYTES for part in path.parts):
         raise OutputError(f"{path} cannot be written: its name is too long.")
     if path.resolve() == source.resolve():

@@ -1,36 +1,20 @@
-"""The one-page report of a verification, for a reader who is no statistician."""
+"""The report on a model."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from math import ceil, floor, log10
+from math import ceil, log10
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from ownmark.registry.records import Issue
+from ownmark.platform.reports import page
+from ownmark.registry.ledger import Ledger
 from ownmark.verifiers.findings import Finding
 from ownmark.verifiers.models import Examination
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 600, 190
-_IN_WORDS = {1e-3: "a thousand", 1e-6: "a million", 1e-9: "a billion", 1e-12: "a trillion"}
-
-_templates = Environment(
-    loader=PackageLoader("ownmark.platform", "."), autoescape=True, undefined=StrictUndefined
-)
 
 
-def render(finding: Finding, examination: Examination, issues: Sequence[Issue], owner: str) -> str:
-    first_issue = {issue.copy_id: issue for issue in reversed(issues)}
-    return _templates.get_template("report.html").render(
-        finding=finding,
-        examination=examination,
-        matches=[(match, first_issue[match.copy]) for match in finding.matches],
-        power=floor(-finding.log10_p),  # rounded towards doubt
-        limit=_IN_WORDS.get(finding.alpha, f"{1 / finding.alpha:.3g}"),
-        plot=_plot(examination.curve, -log10(finding.alpha)),
-        owner=owner,
-        now=datetime.now(UTC),
-    )
+def render(finding: Finding, ledger: Ledger, examination: Examination) -> str:
+    plot = _plot(examination.curve, -log10(finding.alpha))
+    return page("model", finding, ledger, examination=examination, plot=plot)
 
 
 def _plot(curve: Sequence[tuple[int, float, float]], threshold: float) -> dict[str, Any] | None:

@@ -1,0 +1,68 @@
+"""Photos: their quality once marked, and which edits and attacks their mark survives."""
+
+import sys
+
+import cv2
+import numpy as np
+from harness import DATA, ROOT, describe_machine, named, report
+from ring_harness import Agency, photos_of_512, pixels_of, ssim
+
+from ownmark.datasets import edits
+
+sys.path.append(str(ROOT / "tests"))
+from pictures import folded, notched
+
+ATTACKS = {
+    "ring notched out": notched,
+    "tile folded and subtracted": folded,
+    "perspective of 10%": lambda grey: edits.perspective(grey, 0.1),
+    "crop to 128 px": lambda grey: grey[200:328, 170:298],
+}
+
+
+def small(agency):
+    psnrs, ssims, averaged = [], [], []
+    for name, source in photos_of_512():
+        file = agency.saved(f"{name}.png", source)
+        copy, other = agency.mark(file), agency.mark(file, "second")
+        marked = pixels_of(copy.output)
+        psnrs.append(cv2.PSNR(source, marked))
+        ssims.append(ssim(source, marked))
+        for title, group in (("the 20 edits", edits.STANDARD), ("shared, 512 px", edits.HARDER)):
+            for edit, apply in group.items():
+                agency.trace(title, edit, copy, apply(marked))
+        for attack, apply in ATTACKS.items():
+            suspect = apply(cv2.cvtColor(marked, cv2.COLOR_RGB2GRAY))
+            found = agency.find(suspect)
+            agency.outcomes[f"{attack}, blind", "cases"] += 1
+            agency.outcomes[f"{attack}, blind", "traced"] += named(found) == ["buyer"]
+            agency.trace(f"{attack}, with the original", attack, copy, suspect, original=source)
+        mean = np.rint(marked / 2 + pixels_of(other.output) / 2).astype(np.uint8)
+        averaged.append(set(named(agency.find(mean))))
+    report("quality", mean_psnr=np.mean(psnrs), lowest_psnr=min(psnrs), mean_ssim=np.mean(ssims))
+    report(
+        "two copies averaged",
+        both=sum(len(names) == 2 for names in averaged),
+        one=sum(len(names) == 1 for names in averaged),
+        neither=averaged.count(set()),
+        a_third=sum(bool(names - {"buyer", "second"}) for names in averaged),
+    )
+
+
+def large(agency):
+    for path in sorted((DATA / "photos" / "large").iterdir()):
+        copy = agency.mark(path)
+        marked = pixels_of(copy.output)
+        size = (agency.folder / "buyer" / path.name).stat().st_size / path.stat().st_size
+        report(path.name, psnr=cv2.PSNR(pixels_of(path), marked), size=size)
+        for edit, apply in edits.HARDER.items():
+            agency.trace("shared, large", edit, copy, apply(marked))
+
+
+if __name__ == "__main__":
+    describe_machine()
+    agency = Agency("ring-photos")
+    for part in (small, large):
+        if part.__name__ in sys.argv or not {"small", "large"} & set(sys.argv):
+            part(agency)
+    agency.summarise()

@@ -1,0 +1,1 @@
+"""Satellite scenes and other rasters, a window at a time."""

@@ -1,0 +1,29 @@
+from math import ceil
+from typing import Annotated
+
+from typer import Argument
+
+from ownmark.platform.cli.options import Alpha, Json
+
+
+def stress(
+    copy: Annotated[str, Argument(help="A marked photo or scene. It is not changed.")],
+    alpha: Alpha = 1e-9,
+    as_json: Json = False,
+) -> None:
+    """Edit a copy as a leak would be edited, and show what its mark survives."""
+    from ownmark.platform.cli.terminal import open_vault, reporting
+
+    with reporting(as_json) as terminal:
+        vault = open_vault()
+        outcomes = vault.stress(copy, alpha=alpha)
+        terminal.say(f"{'edit':34}{'result':14}{'nc':6}by chance")
+        for each in outcomes:
+            result = "traced" if each.traced else each.verdict
+            nc = "" if each.nc is None else f"{each.nc:.2f}"
+            chance = f"1e{ceil(each.log10_p)}" if each.traced else ""
+            terminal.result(each.to_dict(), f"{each.edit:34}{result:14}{nc:6}{chance}".rstrip())
+        terminal.say(
+            f"Traced after {sum(each.traced for each in outcomes)} of {len(outcomes)} edits."
+        )
+        terminal.point_to(vault, outcomes[0].run_id)

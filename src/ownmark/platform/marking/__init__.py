@@ -1,0 +1,16 @@
+"""Marking jobs, from the source to the recorded copies."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Order:
+    """What is asked for, whatever the kind of source."""
+
+    recipients: Sequence[str]
+    name: str | None
+    out: str | os.PathLike[str] | None
+    scheme: str
+    force: bool

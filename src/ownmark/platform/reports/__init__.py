@@ -1,0 +1,33 @@
+"""The one-page report of a verification, for a reader who is no statistician."""
+
+from datetime import UTC, datetime
+from math import floor
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ownmark.registry.ledger import Ledger
+from ownmark.registry.records import Issue
+from ownmark.verifiers.findings import Finding
+
+_IN_WORDS = {1e-3: "a thousand", 1e-6: "a million", 1e-9: "a billion", 1e-12: "a trillion"}
+
+_templates = Environment(
+    loader=PackageLoader("ownmark.platform.reports", "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+)
+
+
+def page(kind: str, finding: Finding, ledger: Ledger, **details: Any) -> str:
+    return _templates.get_template(f"{kind}.html").render(
+        kind=kind,
+        finding=finding,
+        scores=finding.scores,
+        matches=[(match, ledger.find(Issue, copy_id=match.copy)[0]) for match in finding.matches],
+        power=floor(-finding.log10_p),  # rounded towards doubt
+        limit=_IN_WORDS.get(finding.alpha, f"{1 / finding.alpha:.3g}"),
+        owner=ledger.owner.fingerprint,
+        now=datetime.now(UTC),
+        **details,
+    )

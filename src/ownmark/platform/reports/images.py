@@ -1,0 +1,58 @@
+"""The report on an image. It shows only what the suspect itself holds."""
+
+import base64
+import io
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from ownmark.media.brightness import Grey, Picture, Plane, reduced, whole
+from ownmark.platform.reports import page
+from ownmark.registry.ledger import Ledger
+from ownmark.schemes.ring import views
+from ownmark.schemes.ring.search import Spectrum
+from ownmark.schemes.ring.template import RADIUS
+from ownmark.verifiers.findings import Finding
+from ownmark.verifiers.images import Examination
+
+_SIDE = 340
+_MOST_SHOWN = 20_000_000  # pixels of a scene. Past that, only the part that was read is shown
+_LEAST_SPECTRUM = 16
+
+
+def render(finding: Finding, ledger: Ledger, examination: Examination, picture: Picture) -> str:
+    reading = examination.reading
+    view = reading.view if reading else next(views.searched(picture))
+    all_of_it = isinstance(picture, Grey) or np.prod(picture.size) <= _MOST_SHOWN
+    shown = picture if all_of_it and view.window != whole(picture) else Grey(view.brightness)
+    preview = shown.brightness(whole(shown), reduced(shown.size, max(max(shown.size) / _SIDE, 1)))
+    ellipse = reading.alignment.linear * RADIUS if reading else None
+    reach = 0.5 if ellipse is None else min(1.5 * float(np.linalg.norm(ellipse, 2)), 0.5)
+    return page(
+        "image",
+        finding,
+        ledger,
+        copies=examination.copies,
+        size=picture.size,
+        informed=bool(reading and reading.informed),
+        preview=_inline(preview),
+        partial=not all_of_it,
+        spectrum=min(picture.size) >= _LEAST_SPECTRUM and _inline(_drawn(view.spectrum, reach)),
+        ellipse=None if ellipse is None else " ".join(f"{v / reach:.4f}" for v in ellipse.T.flat),
+    )
+
+
+def _drawn(spectrum: Spectrum, reach: float) -> Plane:
+    """Both half planes out to `reach` cycles a pixel, with each peak wide enough to see."""
+    cell = np.ceil(spectrum.bins[::-1] * 4 * reach / _SIDE).astype(int)
+    y, x = np.mgrid[-reach : reach : _SIDE * 1j, -reach : reach : _SIDE * 1j].astype(np.float32)
+    power = spectrum.at(cv2.dilate(spectrum.power, np.ones(cell)), x, y)
+    return np.asarray(30 + 110 * np.log(np.maximum(power, 2) / 2).clip(0, 2) ** 2 / 2, np.float32)
+
+
+def _inline(plane: Any) -> str:
+    file = io.BytesIO()
+    Image.fromarray(np.rint(plane.clip(0, 255)).astype(np.uint8)).save(file, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

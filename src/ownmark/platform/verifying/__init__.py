@@ -1,0 +1,58 @@
+"""Verifications, from the suspect to the logged finding."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ownmark.errors import LedgerError
+from ownmark.platform.home import Home
+from ownmark.registry.ledger import Ledger
+from ownmark.registry.records import Issue
+from ownmark.schemes import SCHEMES, Kind
+from ownmark.verifiers.findings import Finding
+
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """What is asked, whatever the kind of suspect."""
+
+    name: str | None
+    scheme: str | None
+    alpha: float
+
+
+def require_copies(home: Home, ledger: Ledger, kind: Kind, name: str | None) -> None:
+    """With nothing to test against, no suspect may be cleared."""
+    schemes = [scheme for scheme, each in SCHEMES.items() if each.kind == kind]
+    if any(ledger.count(Issue, name=name, scheme=scheme) for scheme in schemes):
+        return
+    names = sorted(
+        {issue.name for scheme in schemes for issue in ledger.find(Issue, scheme=scheme)}
+    )
+    raise LedgerError(
+        f"No copy of {name} was issued. The ledger has {', '.join(names[:20])}."
+        if names
+        else f"The ledger at {home.store.label} is empty of {kind}s, so none can be traced."
+    )
+
+
+def logged(home: Home, finding: Finding, render: Callable[[Finding], str]) -> Finding:
+    """All of this is in clear, so none of it may hold a key, a pattern, a label or a source."""
+    with home.runs.start(f"verify {finding.suspect}") as run:
+        finding = replace(finding, run_id=run.id, report=run.link(REPORT))
+        run.log(
+            params={"suspect": finding.suspect, "alpha": finding.alpha},
+            metrics={"log10_p": finding.log10_p, **finding.scores},
+            tags={
+                "job": "verify",
+                "verdict": finding.verdict,
+                "recipient": ", ".join(match.recipient for match in finding.matches),
+                "name": finding.name or "",
+                "sha256": finding.sha256 or "",
+            },
+        )
+        run.put("finding.json", json.dumps(finding.to_dict(), indent=1).encode())
+        run.put(REPORT, render(finding).encode())
+    return finding

@@ -1,0 +1,86 @@
+"""Verify an image."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ownmark.errors import DataError, UsageError
+from ownmark.keys import Key
+from ownmark.media import pictures
+from ownmark.media.brightness import Grey, Picture
+from ownmark.media.files import sha256_of
+from ownmark.platform.home import Home
+from ownmark.platform.reports.images import render
+from ownmark.platform.verifying import Inquiry, logged, require_copies
+from ownmark.registry.ledger import Ledger
+from ownmark.registry.records import Original
+from ownmark.schemes.ring import informed
+from ownmark.schemes.ring.embedding import step_for
+from ownmark.verifiers import suspects
+from ownmark.verifiers.findings import Finding
+from ownmark.verifiers.images import earlier_mark, examine, load_targets
+
+
+def verify_image(
+    home: Home, thing: Any, inquiry: Inquiry, original: str | os.PathLike[str] | None
+) -> Finding:
+    ledger, key = home.ledger(), home.key()
+    require_copies(home, ledger, "image", inquiry.name)
+    targets, label = load_targets(key, ledger, inquiry.name), suspects.describe(thing)
+    with (
+        opened(thing) as (picture, digest),
+        _unmarked(key, ledger, original) if original else nullcontext() as source,
+    ):
+        examination = examine(
+            key, ledger, targets, picture, label, alpha=inquiry.alpha, original=source
+        )
+        return logged(
+            home,
+            replace(examination.finding, sha256=digest),
+            lambda finding: render(finding, ledger, examination, picture),
+        )
+
+
+@contextmanager
+def opened(thing: Any) -> Iterator[tuple[Picture, str | None]]:
+    """A path, an array or a Pillow image; and its digest, if it is a file."""
+    if isinstance(thing, str | os.PathLike):
+        path = Path(thing).expanduser()
+        with pictures.for_reading(path, suspects.describe(thing)) as picture:
+            yield picture, sha256_of(path)
+        return
+    if isinstance(thing, Image.Image):
+        deep = thing.mode.startswith(("I", "F"))
+        thing = np.asarray(ImageOps.exif_transpose(thing if deep else thing.convert("RGBA")))
+    pixels = np.asarray(thing)
+    if pixels.ndim == 3 and pixels.shape[0] < min(pixels.shape[1:]) and pixels.shape[2] > 4:
+        pixels = pixels.mean(0)  # bands first, as rasterio reads them
+    if pixels.shape[2:] not in ((), (1,), (2,), (3,), (4,)) or pixels.ndim < 2 or not pixels.size:
+        raise DataError(f"An array of shape {pixels.shape} is not one picture.")
+    if pixels.dtype.kind not in "buif":
+        raise DataError(f"An array of {pixels.dtype} is not a picture.")
+    yield Grey.of(pixels), None
+
+
+@contextmanager
+def _unmarked(
+    key: Key, ledger: Ledger, original: str | os.PathLike[str]
+) -> Iterator[informed.Original]:
+    label = suspects.describe(original)
+    with opened(original) as (picture, digest):
+        assert digest
+        recorded = ledger.find(Original, source=digest)
+        known = any(each.unmarked for each in recorded)
+        if not known and (whose := earlier_mark(key, ledger, picture, digest, quickly=False)):
+            raise UsageError(
+                f"--original {label} is itself marked. {whose} Subtracting it would put that mark "
+                "on any suspect. Give the unmarked source."
+            )
+        usual = step_for(picture.size) if isinstance(picture, Grey) else 1
+        yield informed.Original(picture, recorded[0].step if recorded else usual)

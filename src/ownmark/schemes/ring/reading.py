@@ -1,0 +1,124 @@
+"""Turn a suspect into scores for the test bits, by the shared template alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ownmark.media.brightness import Picture, Plane
+from ownmark.schemes.ring import ellipse, search, views
+from ownmark.schemes.ring.alignment import Aligner, Alignment
+from ownmark.schemes.ring.chips import Chips, demodulate, residual
+from ownmark.schemes.ring.search import Maps, Spectrum
+from ownmark.schemes.ring.template import TILE, Signs, Template
+from ownmark.schemes.ring.views import View
+
+ALIGNMENTS = 8
+"""The most readings of one suspect. Each counts in the bound, whether or not it is reached."""
+
+FOUND = 6.5
+"""A pilot this strong is no accident of the search."""
+
+_PLAUSIBLE = 3.3
+_FAINT_RING, _CLEAR_RING = 5.5, 10.5  # the search finds one of about 9 in any picture
+_MAPS, _CHECKED = 4, 3
+
+Finder = Callable[[Spectrum, NDArray[np.float64], int], Maps]
+FINDERS: tuple[Finder, ...] = (search.by_rotation_and_scale, search.by_peaks, ellipse.by_ellipse)
+
+
+@dataclass(frozen=True)
+class Reading:
+    chips: Chips
+    view: View
+    alignment: Alignment
+    rectified: Plane  # the view in the pattern's frame
+    inside: NDArray[np.bool_] | None = None
+    informed: bool = False
+
+    @property
+    def found(self) -> bool:
+        return self.chips.pilot >= FOUND
+
+    def geometry(self, step: int) -> dict[str, float]:
+        """What was done to a copy whose pattern was drawn `step` times enlarged."""
+        done = np.linalg.inv(self.alignment.linear.T) * self.view.factor / step
+        mirrored = np.linalg.det(done) < 0
+        (a, b), (c, d) = done * (-1 if mirrored else 1, 1)
+        longest, shortest = np.linalg.svd(done, compute_uv=False)
+        return {
+            "rotation": round(float(np.degrees(np.arctan2(b - c, a + d))), 1) + 0,
+            "scale": round(float(np.sqrt(longest * shortest)), 3),
+            "stretch": round(float(longest / shortest), 3),
+            "mirrored": int(mirrored),
+        }
+
+
+def nc(test_bits: Signs, scores: NDArray[np.floating]) -> float:
+    """The paper's equation 23, on bits of 0 and 1. All ones would get 0.7, so it never decides."""
+    ours, read = test_bits > 0, scores > 0
+    return float((ours & read).sum() / np.sqrt(max(ours.sum() * read.sum(), 1)))
+
+
+def readings(picture: Picture, template: Template, quickly: bool = False) -> Iterator[Reading]:
+    """Those in which the pilot is found, as they come. Then the best of the doubtful.
+
+    `quickly` looks only for a clear mark on most of the picture.
+    """
+
+    def ranked() -> Iterator[Reading]:
+        doubtful: list[Reading] = []
+        for reading in _attempts(picture, template, quickly):
+            if reading.found:
+                yield reading
+            elif reading.chips.pilot >= _PLAUSIBLE and not quickly:
+                doubtful = sorted([*doubtful, reading], key=lambda r: -r.chips.pilot)[:ALIGNMENTS]
+        yield from doubtful
+
+    return islice(ranked(), ALIGNMENTS)
+
+
+def as_issued(view: View, template: Template) -> Reading:
+    chips = demodulate(view.cleaned, template, view.window[:2])
+    return Reading(chips, view, Alignment.identity(), view.brightness)
+
+
+def realigned(
+    view: View, template: Template, finders: Sequence[Finder], least: float = _FAINT_RING
+) -> Iterator[Reading]:
+    if view.blank > 0.995:
+        return
+    ring, aligner = template.peaks / TILE, Aligner(view.cleaned, template)
+    for finder in finders:
+        proposals = [
+            alignment
+            for linear in finder(view.spectrum, ring, _MAPS)
+            for alignment in aligner.proposals(linear, view.spectrum.noise(ring @ linear.T))
+            if alignment.strength > least
+        ]
+        for alignment in _distinct(sorted(proposals, key=lambda each: -each.strength))[:_CHECKED]:
+            rectified, inside = alignment.rectified(view.brightness)
+            cleaned = residual(rectified) * inside * np.float32(alignment.polarity)
+            yield Reading(demodulate(cleaned, template), view, alignment, rectified, inside)
+
+
+def _attempts(picture: Picture, template: Template, quickly: bool) -> Iterator[Reading]:
+    for view in views.as_issued(picture):
+        yield as_issued(view, template)
+    if quickly:
+        yield from realigned(next(views.searched(picture)), template, FINDERS[:2], _CLEAR_RING)
+        return
+    for view in views.searched(picture):
+        yield from realigned(view, template, FINDERS)
+
+
+def _distinct(alignments: list[Alignment]) -> list[Alignment]:
+    kept: list[Alignment] = []
+    for each in alignments:
+        if not any(
+            np.allclose(each.warp[:3], k.warp[:3], 0, [[1.5], [0.01], [0.01]]) for k in kept
+        ):
+            kept.append(each)
+    return kept
