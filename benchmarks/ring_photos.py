@@ -49,6 +49,19 @@ def small(agency):
     )
 
 
+def compressed(agency):
+    """A JPEG keeps its tables, which makes a faint change harder to store."""
+    psnrs = []
+    for name, source in photos_of_512():
+        file = agency.saved(f"{name}.jpg", source, quality=75)
+        copy = agency.mark(file)
+        marked = pixels_of(copy.output)
+        psnrs.append(cv2.PSNR(pixels_of(file), marked))
+        for edit, apply in edits.STANDARD.items():
+            agency.trace("the 20 edits, from JPEG 75", edit, copy, apply(marked))
+    report("quality, from JPEG 75", mean_psnr=np.mean(psnrs), lowest_psnr=min(psnrs))
+
+
 def large(agency):
     for path in sorted((DATA / "photos" / "large").iterdir()):
         copy = agency.mark(path)
@@ -62,7 +75,6 @@ def large(agency):
 if __name__ == "__main__":
     describe_machine()
     agency = Agency("ring-photos")
-    for part in (small, large):
-        if part.__name__ in sys.argv or not {"small", "large"} & set(sys.argv):
-            part(agency)
+    for part in (small, compressed, large):
+        part(agency)
     agency.summarise()

@@ -57,11 +57,7 @@ def leaks(scene, values):
 def main():
     agency = Agency("ring-scenes")
     for path in sorted((DATA / "scenes").glob("*.tif")):
-        try:
-            copy = agency.mark(path)
-        except Exception as error:
-            print(path.name, error)
-            continue
+        copy = agency.mark(path)
         with rasterio.open(path) as source, rasterio.open(copy.output) as scene:
             before, values = source.read().astype(np.float32), scene.read().astype(np.float32)
             valid = before != (source.nodata or 0)

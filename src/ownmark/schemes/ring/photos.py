@@ -17,7 +17,8 @@ from ownmark.schemes.ring.template import Pattern
 from ownmark.schemes.ring.views import View
 
 _SAMPLED_BLOCKS = 2000
-_JPEG_KEPT, _JPEG_NOISE = 0.85, 5.6  # of the change; and the mean square of 40.6 dB
+_STEPS_A_LEVEL = 8
+_JPEG_NOISE = 5.6  # the mean square of 40.6 dB
 
 
 class PhotoMarker:
@@ -34,10 +35,17 @@ class PhotoMarker:
         return Thumbnail.of(self._working)
 
     def marked(self, pattern: Pattern, boost: float = 1) -> Array:
-        change = self._strength * pattern.window(0, 0, *self._working.shape[::-1])
-        change = self._photo.as_stored(change * np.float32(boost))
-        if self._photo.quantisation is not None:
-            change *= _past_quantisation(change, self._photo.quantisation, _JPEG_NOISE * boost**2)
+        strength, steps = self._strength * np.float32(boost), self._photo.quantisation
+        if steps is not None:
+            # A JPEG changes by whole steps or not at all, so calm places need a floor.
+            wanted = np.mean(np.square(strength))
+            strength = np.hypot(
+                strength, np.float32(steps[:4, :4].mean() / _STEPS_A_LEVEL / self.step)
+            )
+        change = self._photo.as_stored(strength * pattern.window(0, 0, *strength.shape[::-1]))
+        if steps is not None:
+            share = np.sqrt(wanted / np.mean(np.square(strength)))
+            change *= _past_quantisation(change, steps, float(share), _JPEG_NOISE * boost**2)
         return self._photo.brightened(change)
 
     def write(self, pattern: Pattern, boost: float, path: Path) -> tuple[dict[str, float], View]:
@@ -54,8 +62,8 @@ class PhotoMarker:
         )
 
 
-def _past_quantisation(change: Plane, steps: Array, most: float) -> float:
-    """What to multiply a change by, so that a JPEG keeps it, at a mean square of at most `most`.
+def _past_quantisation(change: Plane, steps: Array, share: float, most: float) -> float:
+    """What to multiply a change by, so that a JPEG keeps this share, within a mean square.
 
     The source's coefficients sit in the middle of their steps. Saving with the same tables would
     round any smaller change away entirely.
@@ -66,7 +74,7 @@ def _past_quantisation(change: Plane, steps: Array, most: float) -> float:
     coefficients = fft.dctn(
         blocks[chosen // columns, :, chosen % columns], axes=(1, 2), norm="ortho"
     )
-    wanted, steps = _JPEG_KEPT * np.square(coefficients).sum(), steps.astype(np.float32)
+    wanted, steps = share * np.square(coefficients).sum(), steps.astype(np.float32)
     low, high = 0.5, 32.0
     for _ in range(8):
         middle = sqrt(low * high)
