@@ -58,9 +58,9 @@ class Agency:
         Image.fromarray(pixels).save(self.folder / name, **options)
         return self.folder / name
 
-    def mark(self, source, recipient="buyer"):
+    def mark(self, source, recipient="buyer", **options):
         self._opened = None
-        return self.vault.mark(source, recipient, out=self.folder / "{to}" / "{file}")[0]
+        return self.vault.mark(source, recipient, out=self.folder / "{to}" / "{file}", **options)[0]
 
     def find(self, suspect, original=None, step=1):
         """As `verify` does, without logging a run for each of thousands of suspects."""
@@ -81,6 +81,7 @@ class Agency:
         nc = finding.scores.get("nc", 0.5)
         for name, value in {"cases": 1, "traced": traced, "wrong": wrong, "nc": nc}.items():
             self.outcomes[group, name] += value
+        return finding
 
     def summarise(self):
         for group in dict.fromkeys(group for group, _ in self.outcomes):

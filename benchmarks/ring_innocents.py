@@ -35,7 +35,7 @@ def main():
         moved = other + (marked.astype(float) - source)
         forged.append(agency.find(np.rint(moved).clip(0, 255).astype(np.uint8)))
         scores = next(reading.readings(Grey.of(marked), target.template)).chips.test
-        draws, bits = target.everyone
+        draws, bits = target.draws("ring")
         bounds += list(score_bound(bits[[d.recipient != "buyer" for d in draws]], scores))
     tally("copies under another key", theirs)
     tally("a mark moved whole onto another photo", forged)

@@ -48,9 +48,9 @@ def plain_copy(source, path):
             copy.write(scene.read(window=window), window=window)
 
 
-def from_the_command_line(vault, source):
+def from_the_command_line(vault, source, *options):
     out = vault.path / f"cli{source.suffix}"
-    for verb, arguments in {"mark": [source, "--out", out], "verify": [out]}.items():
+    for verb, arguments in {"mark": [source, "--out", out, *options], "verify": [out]}.items():
         command = [sys.executable, "-c", MEASURE, "ownmark", verb, *arguments]
         with clock() as elapsed:
             peak = subprocess.check_output(
@@ -83,6 +83,10 @@ def main():
         print(f"{size[0]}x{size[1]}{suffix}")
         photo.resize(size).save(vault.path / f"photo{suffix}", quality=92, compress_level=1)
         from_the_command_line(vault, vault.path / f"photo{suffix}")
+
+    print("4224x3168.jpg, rdwt")
+    photo.save(vault.path / "photo.jpg", quality=92)
+    from_the_command_line(vault, vault.path / "photo.jpg", "--scheme", "rdwt", "--message", "ours")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,9 @@ from ownmark.datasets import edits
 from ownmark.keys import Key
 from ownmark.media.brightness import Grey
 from ownmark.media.photos.photo import Photo
+from ownmark.schemes.rdwt.embedding import MessageMark
+from ownmark.schemes.rdwt.payload import Payload
+from ownmark.schemes.rdwt.reading import detect
 from ownmark.schemes.ring import reading
 from ownmark.schemes.ring.photos import PhotoMarker
 from ownmark.schemes.ring.template import Pattern, Template
@@ -73,6 +76,36 @@ def ours(agency, path):
     return times
 
 
+def with_a_message(agency, path):
+    key, pixels = Key.generate(), pixels_of(path)
+    template, payload = Template.draw(key), Payload("00" * 8, "order 4711")
+
+    def embed():
+        mark = MessageMark(template, template.test_bits(key), payload, key)
+        return PhotoMarker(Photo(pixels)).marked(mark)
+
+    def read():
+        aligned = next(reading.readings(Grey.of(marked), template))
+        assert detect(aligned, template, key).payload == payload
+
+    marked, ring = embed(), agency.mark(path, "ring")
+    with clock() as elapsed:
+        copy = agency.mark(path, "worded", scheme="rdwt", message=payload.message)
+    # They take turns, because the difference is smaller than the drift.
+    turns = [
+        [seconds(lambda s=s: agency.vault.verify(ring.output, scheme=s)) for s in ("ring", None)]
+        for _ in range(3)
+    ]
+    alone, either = map(median, zip(*turns, strict=True))
+    return {
+        "embed": seconds(embed),
+        "read": seconds(read),
+        "mark file": elapsed(),
+        "verify file": seconds(lambda: agency.vault.verify(copy.output)),
+        "a ring copy, either scheme over ring alone": either / alone,
+    }
+
+
 def dwt_dct_svd(agency, path):
     script, out = Path(__file__).with_name("peer_dwt.py"), agency.folder / f"peer{path.suffix}"
     command = [os.environ["PEER_PYTHON"], script, path, out, str(ROUNDS)]
@@ -92,6 +125,7 @@ if __name__ == "__main__":
     agency = Agency("ring-speed")
     for photo in (DATA / "photos" / name for name in PHOTOS):
         report(f"{photo.name}, Ownmark", **ours(agency, photo))
+        report("  rdwt", **with_a_message(agency, photo))
         if "PEER_PYTHON" in os.environ:
             report("  dwtDctSvd", **dwt_dct_svd(agency, photo))
         if shutil.which("imagewmark"):

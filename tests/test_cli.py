@@ -131,4 +131,5 @@ def test_the_demo_tells_its_story_in_a_vault_of_its_own(tmp_path, nobody):
     for line in ("found.onnx: match", "issued to clinic-b", "rival.onnx: no-match", "'WM' for"):
         assert line in done.stdout
     assert "leak.jpg: match" in done.stdout and "proof.png issued to bolt" in done.stdout
+    assert "Message: order 4711" in done.stdout
     assert "Warning" not in done.stderr and [path.name for path in tmp_path.iterdir()] == ["show"]

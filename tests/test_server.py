@@ -82,4 +82,8 @@ def test_project_entry_points_log_into_the_run_that_mlflow_made(
     assert run.data.tags["ownmark.recipient"] == "acme"
     run, _ = project("stress", copy="marked/acme/scene.tif")
     assert run.data.metrics["traced"] > 20
-    assert len(client.search_runs([experiment])) == 8
+    pictures.save(tmp_path / "photo.png", pictures.photo(3))
+    project("mark", source="photo.png", scheme="rdwt", message="it's 4711", out="worded.png")
+    run, _ = project("verify", suspect="worded.png")
+    assert run.data.tags["ownmark.message"] == "it's 4711" and run.data.metrics["lmp"] > 10
+    assert len(client.search_runs([experiment])) == 10

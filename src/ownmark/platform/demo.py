@@ -7,7 +7,7 @@ from textwrap import indent
 from typing import Any, Protocol
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ownmark.datasets import attacks, digits, edits, folders, synthetic
 from ownmark.errors import OutputError
@@ -72,6 +72,13 @@ class Demo:
         Image.fromarray(edits.resize(edits.crop(turned, 0.5), 0.8)).save(self._folder / "leak.jpg")
         self._verify(self._folder / "leak.jpg", "bolt")
         self._verify(proof, None)
+
+        say("\n8. A third copy carries words, which outlive a mirroring and a JPEG.")
+        worded = {"scheme": "rdwt", "message": "order 4711", "out": self._folder / "proof-{to}.png"}
+        (copy,) = self.vault.mark(proof, "cog", **worded)
+        self._show(copy.to_dict(), copy.summary)
+        ImageOps.mirror(Image.open(copy.output)).save(self._folder / "mirrored.jpg")
+        self._verify(self._folder / "mirrored.jpg", "cog")
 
         say("\nOpen a report in a browser, or browse every run and the ledger in MLflow.")
 

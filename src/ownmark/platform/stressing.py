@@ -28,6 +28,7 @@ class Outcome:
     verdict: str
     log10_p: float
     nc: float | None
+    message: str | None
     run_id: str
 
     def to_dict(self) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def stress_image(home: Home, copy: str | os.PathLike[str], alpha: float) -> list
         for name, edit in progress.track(list((edits.STANDARD | edits.HARDER).items()), "Editing"):
             found = examine(key, ledger, targets, Grey.of(edit(pixels)), name, alpha=alpha).finding
             traced = {m.copy for m in found.matches} == {m.copy for m in before.matches}
-            scores = found.log10_p, found.scores.get("nc")
+            scores = found.log10_p, found.scores.get("nc"), found.message
             outcomes.append(Outcome(label, name, traced, found.verdict, *scores, run.id))
         run.log(
             params={"copy": label, "alpha": alpha},

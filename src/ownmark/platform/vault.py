@@ -11,7 +11,7 @@ from ownmark.platform.copies import Copy, Failure, IncompleteError
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
 from ownmark.platform.marking import Order
-from ownmark.schemes import Kind, check_scheme, scheme_for
+from ownmark.schemes import SCHEMES, Kind, check_scheme, scheme_for
 from ownmark.significance import DEFAULT_ALPHA, check_alpha
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ class Vault:
         scale: str | None = None,
         bands: str | Sequence[int] | None = None,
         max_change: float | None = None,
+        message: str | None = None,
     ) -> Iterator[Copy | Failure]:
         """Yield each recipient's copy, or why there is none, as it is finished.
 
@@ -117,6 +118,10 @@ class Vault:
         check_scheme(scheme)
         kind = kind_of(source)
         order = Order(recipients.resolve(to), name, out, scheme_for(kind, scheme), force)
+        if message is not None and not SCHEMES[order.scheme].message:
+            raise UsageError(
+                f"{order.scheme} cannot carry a --message. For an image, add --scheme rdwt."
+            )
         if kind == "image":
             _refuse_for(
                 kind, data=data, lr=lr, factory=factory, layout=layout, size=size, scale=scale
@@ -127,7 +132,7 @@ class Vault:
                 )
             from ownmark.platform.marking.images import mark_image
 
-            return mark_image(self._home, source, bands, max_change, order)
+            return mark_image(self._home, source, bands, max_change, message, order)
 
         _refuse_for(kind, bands=bands, max_change=max_change)
         require_torch("Marking a model")

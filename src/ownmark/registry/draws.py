@@ -10,10 +10,18 @@ from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Original, Patterns, Record, pattern_key
 from ownmark.schemes import SCHEMES
 
+IMAGES = "images"
+"""The name that images have unless told otherwise."""
+
 SHARED = ""
 """In place of a source's digest, for patterns that serve every source of a name."""
 
 _GENERATION = 1
+
+
+def drawing_key(key: Key, name: str, source: str = SHARED) -> Key:
+    """What patterns are drawn from. It needs no ledger."""
+    return pattern_key(key, name, _GENERATION).derive("source", source)
 
 
 def unseal(key: Key, ledger: Ledger, record: Patterns | Original) -> bytes:
@@ -33,28 +41,31 @@ def draw(
     source: str,
     recipients: Sequence[str],
     make_patterns: Callable[[Key], bytes],
+    message: str | None = None,
 ) -> tuple[bytes, list[Draw]]:
     """The source's patterns and each recipient's draw. A rerun gets those of the first run."""
     scope = SHARED if SCHEMES[scheme].kind == "image" else source
+    base = SCHEMES[scheme].patterns
     with ledger.exclusive():
         fresh: list[Record] = []
         sealed = {}
-        if recorded := ledger.find(Patterns, name=name, scheme=scheme, source=scope):
+        if recorded := ledger.find(Patterns, name=name, scheme=base, source=scope):
             record = recorded[0]
             patterns = unseal(key, ledger, record)
         else:
-            patterns = make_patterns(pattern_key(key, name, _GENERATION).derive("source", scope))
+            patterns = make_patterns(drawing_key(key, name, scope))
             record = Patterns(
                 name=name,
                 generation=_GENERATION,
                 source=scope,
-                scheme=scheme,
-                format=SCHEMES[scheme].format,
+                scheme=base,
+                format=SCHEMES[base].format,
                 digest=hashlib.sha256(patterns).hexdigest(),
             )
             fresh.append(record)
             sealed[record.digest] = record.key(key).seal(patterns)
-        subject: dict[str, Any] = record.subject() | {"source": source}
+        subject: dict[str, Any] = record.subject() | {"source": source, "scheme": scheme}
+        subject.update(format=SCHEMES[scheme].format, message=message)
         draws = [
             Draw(**subject, recipient=recipient, patterns=record.digest).identified(key)
             for recipient in recipients

@@ -10,12 +10,15 @@ Kind = Literal["model", "image"]
 class Scheme(NamedTuple):
     kind: Kind
     format: int  # the version that is written, and the newest that can be read
+    patterns: str  # the scheme whose patterns it uses
+    message: bool = False  # whether it carries one
 
 
 SCHEMES = {
-    "trigger": Scheme("model", 1),
-    "wm-class": Scheme("model", 1),
-    "ring": Scheme("image", 1),
+    "trigger": Scheme("model", 1, "trigger"),
+    "wm-class": Scheme("model", 1, "trigger"),
+    "ring": Scheme("image", 1, "ring"),
+    "rdwt": Scheme("image", 1, "ring", message=True),
 }
 """The first of a kind is its default."""
 
@@ -25,8 +28,12 @@ def check_scheme(scheme: str | None) -> None:
         raise UsageError(f"There is no scheme {scheme!r}. Choose from {', '.join(SCHEMES)}.")
 
 
+def schemes_of(kind: Kind) -> list[str]:
+    return [name for name, each in SCHEMES.items() if each.kind == kind]
+
+
 def scheme_for(kind: Kind, scheme: str | None) -> str:
-    fitting = [name for name, each in SCHEMES.items() if each.kind == kind]
+    fitting = schemes_of(kind)
     if scheme not in (None, *fitting):
         raise UsageError(f"--scheme {scheme} is not for {kind}s. Choose from {', '.join(fitting)}.")
     return scheme or fitting[0]

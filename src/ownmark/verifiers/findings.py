@@ -55,7 +55,7 @@ class Finding:
         if self.verdict is Verdict.MATCH:
             copies = "copy" if len(self.matches) == 1 else "copies"
             recipients = " and ".join(dict.fromkeys(match.recipient for match in self.matches))
-            asset = PurePath(self.matches[0].source).name if self.scheme == "ring" else self.name
+            asset = PurePath(self.matches[0].source).name if "nc" in self.scores else self.name
             return f"Derives from the {copies} of {asset} issued to {recipients}."
         if self.verdict is Verdict.NO_MATCH:
             return "No evidence that it derives from any copy in the ledger."
@@ -80,7 +80,8 @@ class Finding:
             lines.append(
                 f"'WM' for {self.scores['wm_rate']:.1%} of stamped images (never evidence)."
             )
-        return "\n  ".join([*lines, *self.notes, f"Report: {self.report}"])
+        lines += [f"Message: {self.message}"] * bool(self.message)
+        return "\n  ".join([*lines, *self.notes, *[f"Report: {self.report}"] * bool(self.report)])
 
 
 def exit_status(verdicts: Iterable[Verdict]) -> int:

@@ -1,8 +1,7 @@
 """Read a suspect image, and decide."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -10,12 +9,15 @@ from numpy.typing import NDArray
 
 from ownmark.keys import Key
 from ownmark.media.brightness import Picture
-from ownmark.registry.draws import unseal
+from ownmark.registry.draws import drawing_key, unseal
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Original, Patterns
+from ownmark.schemes import schemes_of
+from ownmark.schemes.rdwt.payload import Payload
+from ownmark.schemes.rdwt.reading import Detection, detect
 from ownmark.schemes.ring import informed, likeness, reading, views
 from ownmark.schemes.ring.reading import Reading
-from ownmark.schemes.ring.template import ADDRESS_BYTES, Signs, Template, decode_address
+from ownmark.schemes.ring.template import Signs, Template, decode_address
 from ownmark.significance import DEFAULT_ALPHA, Rule, score_bound
 from ownmark.verifiers.findings import Finding, Match, Verdict
 
@@ -34,20 +36,19 @@ class Target:
 
     name: str
     template: Template
-    copies: int
-    _key: Key
-    _ledger: Ledger
+    copies: dict[str, int]  # by scheme
+    key: Key
+    ledger: Ledger
+    _known: dict[tuple[str, str | None], tuple[list[Draw], Signs]] = field(default_factory=dict)
 
-    def at(self, address: bytes) -> tuple[list[Draw], Signs]:
-        return self._with_bits(self._ledger.find(Draw, name=self.name, address=address.hex()))
-
-    @cached_property
-    def everyone(self) -> tuple[list[Draw], Signs]:
-        return self._with_bits(self._ledger.find(Draw, name=self.name, scheme="ring"))
-
-    def _with_bits(self, draws: list[Draw]) -> tuple[list[Draw], Signs]:
-        draws = [draw for draw in dict.fromkeys(draws) if draw.patterns == self.template.digest]
-        return draws, np.array([self.template.test_bits(draw.key(self._key)) for draw in draws])
+    def draws(self, scheme: str, address: str | None = None) -> tuple[list[Draw], Signs]:
+        """With their test bits. Without an address, all of them."""
+        if (scheme, address) not in self._known:
+            found = self.ledger.find(Draw, name=self.name, scheme=scheme, address=address)
+            draws = [draw for draw in dict.fromkeys(found) if draw.patterns == self.template.digest]
+            bits = np.array([self.template.test_bits(draw.key(self.key)) for draw in draws])
+            self._known[scheme, address] = draws, bits
+        return self._known[scheme, address]
 
 
 @dataclass(frozen=True)
@@ -55,33 +56,52 @@ class Examination:
     finding: Finding
     copies: int
     reading: Reading | None = None
-    template: Template | None = None
+    detection: Detection | None = None
 
 
 @dataclass(frozen=True)
 class _Trial:
+    """One reading's scores under one scheme."""
+
     target: Target
     reading: Reading
-    ranked: list[tuple[float, Draw, float]]  # corrected bound, draw and nc, the closest first
+    scheme: str
+    scores: NDArray[np.float64]
+    address: str | None
+    detection: Detection | None = None
+    ranked: Sequence[tuple[float, Draw, Signs]] = ()  # with corrected bounds, the closest first
 
+    @property
+    def bound(self) -> float:
+        return self.ranked[0][0] if self.ranked else 0
 
-def address_of(draw: Draw) -> bytes:
-    return bytes.fromhex(draw.copy_id)[:ADDRESS_BYTES]
+    @property
+    def message(self) -> str | None:
+        return self.detection.payload.message if self.detection and self.detection.payload else None
 
-
-def load_targets(key: Key, ledger: Ledger, name: str | None = None) -> list[Target]:
-    """Newest first."""
-    records = dict.fromkeys(reversed(ledger.find(Patterns, name=name, scheme="ring")))
-    return [
-        Target(
-            record.name,
-            Template(unseal(key, ledger, record)),
-            ledger.count(Draw, name=record.name, scheme="ring"),
-            key,
-            ledger,
+    def against(self, address: str | None, rule: Rule) -> "_Trial":
+        draws, bits = self.target.draws(self.scheme, address)
+        if not draws:
+            return self
+        rows = np.argsort(-np.einsum("cb,b->c", bits, self.scores))[:_SCORED]
+        bounds = rule.corrected(score_bound(bits[rows], self.scores)).tolist()
+        return replace(
+            self, ranked=[(p, draws[r], bits[r]) for p, r in zip(bounds, rows, strict=True)]
         )
-        for record in records
-    ]
+
+
+def load_targets(
+    key: Key, ledger: Ledger, name: str | None = None, scheme: str | None = None
+) -> list[Target]:
+    """Newest first."""
+    targets = []
+    for record in dict.fromkeys(reversed(ledger.find(Patterns, name=name, scheme="ring"))):
+        schemes = [scheme] if scheme else schemes_of("image")
+        counts = {each: ledger.count(Draw, name=record.name, scheme=each) for each in schemes}
+        if copies := {each: count for each, count in counts.items() if count}:
+            template = Template(unseal(key, ledger, record))
+            targets.append(Target(record.name, template, copies, key, ledger))
+    return targets
 
 
 def examine(
@@ -96,35 +116,43 @@ def examine(
     quickly: bool = False,
 ) -> Examination:
     """`original` must be known to be unmarked: subtracting a copy would inject its bits."""
-    copies = sum(target.copies for target in targets)
+    copies = sum(sum(target.copies.values()) for target in targets)
     # Every copy and alignment is counted before any is scored, even if an address picks one.
     rule = Rule(alpha, copies * (reading.ALIGNMENTS + (informed.ALIGNMENTS if original else 0)))
     trials: list[_Trial] = []
     for target, each in _readings(picture, targets, original, quickly):
         trials.append(_score(target, each, rule))
-        if rule.accuses(trials[-1].ranked[0][0]):
+        if rule.accuses(trials[-1].bound):
             break
 
     finding = Finding(label, Verdict.NO_MATCH, alpha, scores={"candidates": rule.candidates})
-    best = min(trials, key=lambda trial: trial.ranked[0][0], default=None)
-    if best and rule.accuses(best.ranked[0][0]):
+    best = min(trials, key=lambda trial: trial.bound, default=None)
+    if best and rule.accuses(best.bound):
         finding = _accuse(key, ledger, _scored(finding, best), best, rule)
-    elif found := [trial for trial in trials if trial.reading.found]:
-        bound = best.ranked[0][0] if best else 0
-        best = max(found, key=lambda trial: trial.reading.chips.pilot)
+    elif found := [trial for trial in trials if trial.reading.found or trial.message is not None]:
+        bound = best.bound if best else 0
+        best = max(found, key=lambda trial: (trial.message is not None, trial.reading.chips.pilot))
         finding = replace(_scored(finding, best), log10_p=bound).doubted(
             "It carries our template, but too little of any one copy's mark to name a recipient."
             + ("" if original else " Try --original.")
         )
     else:
-        finding = replace(finding, log10_p=best.ranked[0][0] if best else 0)
+        finding = replace(finding, log10_p=best.bound if best else 0)
         if min(picture.size) < _LEAST_SIDE or np.prod(picture.size) < READABLE_SIDE**2:
             finding = finding.doubted(
                 f"At {picture.size[0]}x{picture.size[1]} it is too small to read. Finding no mark "
                 f"means something from {READABLE_SIDE}x{READABLE_SIDE} up."
             )
         return Examination(finding, copies)
-    return Examination(finding, copies, best.reading, best.target.template)
+    return Examination(finding, copies, best.reading, best.detection)
+
+
+def message_by_key(key: Key, name: str, picture: Picture) -> Payload | None:
+    """What an rdwt copy says of itself. It needs no ledger, and is no evidence."""
+    own = drawing_key(key, name)
+    template = Template.draw(own)
+    found = reading.readings(picture, template) if min(picture.size) >= _LEAST_SIDE else ()
+    return next(filter(None, (detect(each, template, own).payload for each in found)), None)
 
 
 def earlier_mark(
@@ -159,27 +187,45 @@ def _readings(
 
 
 def _score(target: Target, each: Reading, rule: Rule) -> _Trial:
-    scores = each.chips.test
-
-    def ranked(draws: list[Draw], bits: NDArray[np.int8]) -> list[tuple[float, Draw, float]]:
-        rows = np.argsort(-np.einsum("cb,b->c", bits, scores))[:_SCORED]
-        bounds = rule.corrected(score_bound(bits[rows], scores)).tolist()
-        return [
-            (p, draws[r], reading.nc(bits[r], scores)) for p, r in zip(bounds, rows, strict=True)
-        ]
-
-    addressed = target.at(decode_address(each.chips.address))
-    if addressed[0]:
-        (bound, _, nc), *_ = closest = ranked(*addressed)
-        if rule.accuses(bound) and nc >= _UNMIXED_NC:
-            return _Trial(target, each, closest)
-    return _Trial(target, each, ranked(*target.everyone))
+    """The copy at either scheme's address if it reads cleanly, or else the closest of them all."""
+    trials = []
+    for scheme in target.copies:
+        if scheme == "ring":
+            trial = _Trial(
+                target, each, scheme, each.chips.test, decode_address(each.chips.address).hex()
+            )
+        else:
+            found = detect(each, target.template, drawing_key(target.key, target.name))
+            address = found.payload.copy_id if found.payload else None
+            trial = _Trial(target, each, scheme, found.test, address, found)
+        addressed = trial.against(trial.address, rule) if trial.address else trial
+        if (
+            rule.accuses(addressed.bound)
+            and reading.nc(addressed.ranked[0][2], trial.scores) >= _UNMIXED_NC
+        ):
+            return addressed
+        trials.append(trial)
+    everyone = (trial.against(None, rule) for trial in trials)
+    return min(
+        everyone,
+        key=lambda trial: (not rule.accuses(trial.bound), trial.message is None, trial.bound),
+    )
 
 
 def _scored(finding: Finding, trial: _Trial) -> Finding:
-    bound, _, nc = trial.ranked[0]
-    scores = {**finding.scores, "nc": round(nc, 4), "pilot": round(trial.reading.chips.pilot, 1)}
-    return replace(finding, name=trial.target.name, scheme="ring", log10_p=bound, scores=scores)
+    bits = trial.ranked[0][2]
+    scores = {"nc": reading.nc(bits, trial.scores), "pilot": trial.reading.chips.pilot}
+    if trial.detection:
+        lmp = bits @ trial.scores / (np.linalg.norm(trial.scores) or 1)
+        scores |= {"lmp": float(lmp), "gamma": trial.detection.gamma}
+    return replace(
+        finding,
+        name=trial.target.name,
+        scheme=trial.scheme,
+        log10_p=trial.bound,
+        scores={**finding.scores, **{name: round(value, 4) for name, value in scores.items()}},
+        message=trial.message or None,
+    )
 
 
 def _accuse(key: Key, ledger: Ledger, finding: Finding, trial: _Trial, rule: Rule) -> Finding:

@@ -28,8 +28,9 @@ def mark(
         str | None, Option(help="The asset's name. Default: the model's, or images.")
     ] = None,
     scheme: Annotated[
-        str | None, Option(help="ring for images; trigger or wm-class for models.")
+        str | None, Option(help="ring or rdwt for images; trigger or wm-class for models.")
     ] = None,
+    message: Annotated[str | None, Option(help="Up to 20 bytes, for rdwt to carry.")] = None,
     max_drop: Annotated[
         float, Option(help="Points of accuracy that a mark may cost.", rich_help_panel=MODELS)
     ] = 2.0,
@@ -83,6 +84,7 @@ def mark(
             scale=scale,
             bands=bands,
             max_change=max_change,
+            message=message,
         ):
             if isinstance(result, Failure):
                 failed = True

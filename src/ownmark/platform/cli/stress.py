@@ -17,12 +17,14 @@ def stress(
     with reporting(as_json) as terminal:
         vault = open_vault()
         outcomes = vault.stress(copy, alpha=alpha)
-        terminal.say(f"{'edit':34}{'result':14}{'nc':6}by chance")
+        heading = f"{'edit':34}{'result':14}{'nc':6}by chance"
+        terminal.say(heading + "  message" * any(each.message for each in outcomes))
         for each in outcomes:
             result = "traced" if each.traced else each.verdict
             nc = "" if each.nc is None else f"{each.nc:.2f}"
             chance = f"1e{ceil(each.log10_p)}" if each.traced else ""
-            terminal.result(each.to_dict(), f"{each.edit:34}{result:14}{nc:6}{chance}".rstrip())
+            line = f"{each.edit:34}{result:14}{nc:6}{chance:11}{each.message or ''}"
+            terminal.result(each.to_dict(), line.rstrip())
         terminal.say(
             f"Traced after {sum(each.traced for each in outcomes)} of {len(outcomes)} edits."
         )

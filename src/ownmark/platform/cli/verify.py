@@ -10,7 +10,9 @@ def verify(
         list[str], Argument(help="Images, model files, folders, MLflow URIs or URLs.")
     ],
     name: Annotated[str | None, Option(help="Test only the copies of this asset.")] = None,
-    scheme: Annotated[str | None, Option(help="wm-class always measures wm_rate.")] = None,
+    scheme: Annotated[
+        str | None, Option(help="Test only this scheme. wm-class adds wm_rate.")
+    ] = None,
     alpha: Alpha = 1e-9,
     original: Annotated[
         str | None, Option(metavar="FILE", help="The unmarked image, to align and subtract.")

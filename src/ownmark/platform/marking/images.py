@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from ownmark import progress
 from ownmark.errors import DataError, OutputError, RefusedError, UsageError
+from ownmark.keys import Key
 from ownmark.media import forms, photos, pictures
 from ownmark.media.brightness import Picture
 from ownmark.media.files import sha256_of
@@ -21,19 +22,22 @@ from ownmark.platform.marking import Order, outputs
 from ownmark.platform.marking.handover import Handover, Made
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
-from ownmark.registry.records import Original
+from ownmark.registry.records import Draw, Original
+from ownmark.schemes import SCHEMES
+from ownmark.schemes.marks import Mark
+from ownmark.schemes.rdwt.embedding import MessageMark
+from ownmark.schemes.rdwt.payload import Payload, check_message
 from ownmark.schemes.ring import reading
 from ownmark.schemes.ring.embedding import MIN_SIDE
 from ownmark.schemes.ring.photos import PhotoMarker
-from ownmark.schemes.ring.template import Pattern, Template
+from ownmark.schemes.ring.template import ADDRESS_BYTES, Pattern, Template
 from ownmark.significance import score_bound
 from ownmark.verifiers import suspects
-from ownmark.verifiers.images import address_of, earlier_mark
+from ownmark.verifiers.images import earlier_mark
 
 if TYPE_CHECKING:
     from ownmark.schemes.ring.scenes import SceneMarker
 
-DEFAULT_NAME = "images"
 DEFAULT_TEMPLATE = "marked/{to}/{file}"
 READ_BACK = -20
 """The log10 chance that a copy must reach as saved: 1e-9 among a million copies, with room."""
@@ -47,10 +51,14 @@ def mark_image(
     source: str | os.PathLike[str],
     bands: str | Sequence[int] | None,
     max_change: float | None,
+    message: str | None,
     order: Order,
 ) -> Iterator[Copy | Failure]:
+    if SCHEMES[order.scheme].message:
+        message = message or ""  # never None, so that its bits are not those of a ring copy
+        check_message(message)
     origin, path = suspects.describe(source), Path(source).expanduser()
-    name = tidy(order.name or DEFAULT_NAME, "name")
+    name = tidy(order.name or draws.IMAGES, "name")
     scene = pictures.is_scene(path, origin)
     places, sidecars = _plan(path, origin, name, scene, order)
     runs = home.runs
@@ -67,7 +75,14 @@ def mark_image(
                 "that recipient too. Mark the unmarked source, or use --force."
             )
         content, drawn = draws.draw(
-            key, ledger, name, "ring", digest, order.recipients, lambda k: Template.draw(k).content
+            key,
+            ledger,
+            name,
+            order.scheme,
+            digest,
+            order.recipients,
+            lambda k: Template.draw(k).content,
+            message,
         )
         template = Template(content)
 
@@ -94,8 +109,7 @@ def mark_image(
                 place = places[draw.recipient]
                 staged = Path(scratch, draw.copy_id + Path(place).suffix)
                 try:
-                    pattern = Pattern(template, template.test_bits(draw.key(key)), address_of(draw))
-                    quality = _make(marker, pattern, staged)
+                    quality = _make(marker, _mark_for(draw, template, key), staged)
                     batch.append(Made(draw, staged, place, quality, sidecars=sidecars[place]))
                 except (RefusedError, OutputError) as error:
                     yield handover.refuse(draw, error)
@@ -176,14 +190,24 @@ def _band_numbers(bands: str | Sequence[int] | None) -> list[int] | None:
     return numbers
 
 
-def _make(marker: "PhotoMarker | SceneMarker", pattern: Pattern, staged: Path) -> dict[str, float]:
+def _mark_for(draw: Draw, template: Template, key: Key) -> Mark:
+    bits = template.test_bits(draw.key(key))
+    if draw.scheme == "rdwt":
+        payload = Payload(draw.copy_id, draw.message or "")
+        return MessageMark(template, bits, payload, draws.drawing_key(key, draw.name))
+    return Pattern(template, bits, bytes.fromhex(draw.copy_id)[:ADDRESS_BYTES])
+
+
+def _make(marker: "PhotoMarker | SceneMarker", mark: Mark, staged: Path) -> dict[str, float]:
     """A retry changes the strength, never the bits."""
     for boost in _BOOSTS:
-        quality, view = marker.write(pattern, boost, staged)
-        scores = reading.as_issued(view, pattern.template).chips.test
-        bound = float(score_bound(pattern.test_bits, scores))
-        if bound <= READ_BACK:
-            quality |= {"nc": reading.nc(pattern.test_bits, scores), "log10_p": bound}
+        quality, view = marker.write(mark, boost, staged)
+        scores = mark.read_back(reading.as_issued(view, mark.template))
+        if (
+            scores is not None
+            and (bound := float(score_bound(mark.test_bits, scores))) <= READ_BACK
+        ):
+            quality |= {"nc": reading.nc(mark.test_bits, scores), "log10_p": bound}
             return {name: float(f"{value:.6g}") for name, value in quality.items()}
     raise RefusedError(
         "the mark does not read back. The picture has too little room for one: it is small and "

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ownmark.media.brightness import Grey, Picture, Plane, reduced, whole
 from ownmark.platform.reports import page
+from ownmark.platform.reports.detection import plots
 from ownmark.registry.ledger import Ledger
 from ownmark.schemes.ring import views
 from ownmark.schemes.ring.search import Spectrum
@@ -38,6 +39,7 @@ def render(finding: Finding, ledger: Ledger, examination: Examination, picture: 
         size=picture.size,
         informed=bool(reading and reading.informed),
         preview=_inline(preview),
+        plots=examination.detection and plots(examination.detection, finding.scores["lmp"]),
         partial=not all_of_it,
         spectrum=min(picture.size) >= _LEAST_SPECTRUM and _inline(_drawn(view.spectrum, reach)),
         ellipse=None if ellipse is None else " ".join(f"{v / reach:.4f}" for v in ellipse.T.flat),

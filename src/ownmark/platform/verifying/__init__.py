@@ -8,7 +8,7 @@ from ownmark.errors import LedgerError
 from ownmark.platform.home import Home
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Issue
-from ownmark.schemes import SCHEMES, Kind
+from ownmark.schemes import Kind, schemes_of
 from ownmark.verifiers.findings import Finding
 
 REPORT = "report.html"
@@ -23,18 +23,19 @@ class Inquiry:
     alpha: float
 
 
-def require_copies(home: Home, ledger: Ledger, kind: Kind, name: str | None) -> None:
+def require_copies(
+    home: Home, ledger: Ledger, kind: Kind, name: str | None, scheme: str | None = None
+) -> None:
     """With nothing to test against, no suspect may be cleared."""
-    schemes = [scheme for scheme, each in SCHEMES.items() if each.kind == kind]
-    if any(ledger.count(Issue, name=name, scheme=scheme) for scheme in schemes):
+    schemes = [scheme] if scheme else schemes_of(kind)
+    if any(ledger.count(Issue, name=name, scheme=each) for each in schemes):
         return
-    names = sorted(
-        {issue.name for scheme in schemes for issue in ledger.find(Issue, scheme=scheme)}
-    )
+    names = sorted({issue.name for each in schemes for issue in ledger.find(Issue, scheme=each)})
+    what = f"{scheme} {kind}" if scheme else kind
     raise LedgerError(
         f"No copy of {name} was issued. The ledger has {', '.join(names[:20])}."
         if names
-        else f"The ledger at {home.store.label} is empty of {kind}s, so none can be traced."
+        else f"The ledger at {home.store.label} is empty of {what}s, so none can be traced."
     )
 
 
@@ -50,6 +51,7 @@ def logged(home: Home, finding: Finding, render: Callable[[Finding], str]) -> Fi
                 "verdict": finding.verdict,
                 "recipient": ", ".join(match.recipient for match in finding.matches),
                 "name": finding.name or "",
+                "message": finding.message or "",
                 "sha256": finding.sha256 or "",
             },
         )

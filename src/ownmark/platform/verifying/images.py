@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from ownmark.errors import DataError, UsageError
+from ownmark.errors import DataError, LedgerError, StoreError, UsageError
 from ownmark.keys import Key
 from ownmark.media import pictures
 from ownmark.media.brightness import Grey, Picture
@@ -18,21 +18,28 @@ from ownmark.media.files import sha256_of
 from ownmark.platform.home import Home
 from ownmark.platform.reports.images import render
 from ownmark.platform.verifying import Inquiry, logged, require_copies
+from ownmark.registry.draws import IMAGES
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Original
 from ownmark.schemes.ring import informed
 from ownmark.schemes.ring.embedding import step_for
 from ownmark.verifiers import suspects
-from ownmark.verifiers.findings import Finding
-from ownmark.verifiers.images import earlier_mark, examine, load_targets
+from ownmark.verifiers.findings import Finding, Verdict
+from ownmark.verifiers.images import earlier_mark, examine, load_targets, message_by_key
 
 
 def verify_image(
     home: Home, thing: Any, inquiry: Inquiry, original: str | os.PathLike[str] | None
 ) -> Finding:
-    ledger, key = home.ledger(), home.key()
-    require_copies(home, ledger, "image", inquiry.name)
-    targets, label = load_targets(key, ledger, inquiry.name), suspects.describe(thing)
+    key, label = home.key(), suspects.describe(thing)
+    try:
+        ledger = home.ledger()
+        require_copies(home, ledger, "image", inquiry.name, inquiry.scheme)
+    except (LedgerError, StoreError) as error:
+        if finding := _by_key_alone(key, thing, inquiry, error):
+            return finding
+        raise
+    targets = load_targets(key, ledger, inquiry.name, inquiry.scheme)
     with (
         opened(thing) as (picture, digest),
         _unmarked(key, ledger, original) if original else nullcontext() as source,
@@ -45,6 +52,24 @@ def verify_image(
             replace(examination.finding, sha256=digest),
             lambda finding: render(finding, ledger, examination, picture),
         )
+
+
+def _by_key_alone(key: Key, thing: Any, inquiry: Inquiry, fault: Exception) -> Finding | None:
+    name = inquiry.name or IMAGES
+    with opened(thing) as (picture, digest):
+        payload = message_by_key(key, name, picture) if inquiry.scheme != "ring" else None
+    if payload is None:
+        return None
+    return Finding(
+        suspects.describe(thing),
+        Verdict.INCONCLUSIVE,
+        inquiry.alpha,
+        digest,
+        name,
+        "rdwt",
+        message=payload.message or None,
+        reason=f"It says it is copy {payload.copy_id}. Only the ledger can test that. {fault}",
+    )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """From a picture in the pattern's own frame to one score a slot. No copy's bits are seen."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -38,17 +39,12 @@ def residual(brightness: Plane) -> Plane:
 
 def demodulate(cleaned: Plane, template: Template, corner: tuple[int, int] | None = None) -> Chips:
     """Read a residual that starts on a tile's corner. The pilot finds which, unless it is given."""
-    chips = cv2.sepFilter2D(cleaned, -1, _HALF_BAND, _HALF_BAND)[::2, ::2]
-    chips = np.pad(chips, [(0, -side % CHIPS) for side in chips.shape])
-    rows, columns = (side // CHIPS for side in chips.shape)
-    tiles = chips.reshape(rows, CHIPS, columns, CHIPS).swapaxes(1, 2).reshape(rows * columns, -1)
-    row, column = np.divmod(np.arange(len(tiles)), columns)
-
-    pilots = tiles[:, template.pilot_chips]
+    tiles = tiles_of(cv2.sepFilter2D(cleaned, -1, _HALF_BAND, _HALF_BAND)[::2, ::2], CHIPS)
+    pilots = tiles[..., template.pilot_chips]
     by_carrier = pilots @ template.pilot_carriers / (np.linalg.norm(pilots) + 1e-9)
     fits = np.zeros((LAYOUT, LAYOUT), np.float32)
-    for down, across, agreement in zip(row, column, by_carrier, strict=True):
-        fits += agreement[np.roll(template.layout, (-down, -across), (0, 1))]
+    for down, across in np.ndindex(tiles.shape[:2]):
+        fits += by_carrier[down, across][np.roll(template.layout, (-down, -across), (0, 1))]
     if corner is None:
         near = (np.arange(LAYOUT) + 2) % LAYOUT < _NEAR + 2
         favoured = (fits + _NEAR_BONUS * np.outer(near, near)).ravel()
@@ -59,6 +55,23 @@ def demodulate(cleaned: Plane, template: Template, corner: tuple[int, int] | Non
         starts = np.array([corner]) // TILE % LAYOUT
 
     left, top = starts[0]
-    carriers = template.carriers[template.layout[(top + row) % LAYOUT, (left + column) % LAYOUT]]
-    scores = np.bincount(template.slots, np.einsum("tc,tc->c", tiles, carriers))
+    scores = np.bincount(template.slots, despread(tiles, template, starts[0] * TILE))
     return Chips(np.asarray(scores, np.float64), float(fits[top, left]), starts * TILE)
+
+
+def tiles_of(cells: NDArray[Any], side: int) -> Plane:
+    """(rows, columns, all the values of `side` by `side` cells). Zeros fill the last ones."""
+    cells = np.pad(
+        cells, [(0, -each % side) for each in cells.shape[:2]] + [(0, 0)] * (cells.ndim - 2)
+    )
+    rows, columns = (each // side for each in cells.shape[:2])
+    return cells.reshape(rows, side, columns, -1).swapaxes(1, 2).reshape(rows, columns, -1)
+
+
+def despread(tiles: Plane, template: Template, corner: NDArray[np.int64]) -> Plane:
+    """The sum of the tiles, each times its carrier."""
+    rows, columns = (
+        np.arange(n) + start // TILE for n, start in zip(tiles.shape, corner[::-1], strict=False)
+    )
+    carriers = template.carriers[template.layout[np.ix_(rows % LAYOUT, columns % LAYOUT)]]
+    return np.asarray(np.einsum("rcv,rcv->v", tiles, carriers))

@@ -11,9 +11,9 @@ from ownmark.errors import OutputError, cause
 from ownmark.media import photos
 from ownmark.media.brightness import Plane, reduced, whole
 from ownmark.media.photos.photo import Array, Photo
+from ownmark.schemes.marks import Mark
 from ownmark.schemes.ring import embedding
 from ownmark.schemes.ring.likeness import Thumbnail
-from ownmark.schemes.ring.template import Pattern
 from ownmark.schemes.ring.views import View
 
 _SAMPLED_BLOCKS = 2000
@@ -34,32 +34,32 @@ class PhotoMarker:
     def thumbnail(self) -> Thumbnail:
         return Thumbnail.of(self._working)
 
-    def marked(self, pattern: Pattern, boost: float = 1) -> Array:
-        strength, steps = self._strength * np.float32(boost), self._photo.quantisation
+    def marked(self, mark: Mark, boost: float = 1) -> Array:
+        boost *= mark.loudness
+        strength = np.hypot(self._strength, np.float32(mark.floor / self.step)) * np.float32(boost)
+        steps = self._photo.quantisation
         if steps is not None:
             # A JPEG changes by whole steps or not at all, so calm places need a floor.
             wanted = np.mean(np.square(strength))
-            strength = np.hypot(
-                strength, np.float32(steps[:4, :4].mean() / _STEPS_A_LEVEL / self.step)
-            )
-        change = self._photo.as_stored(strength * pattern.window(0, 0, *strength.shape[::-1]))
+            floor = steps[:4, :4].mean() / _STEPS_A_LEVEL / self.step
+            strength = np.hypot(strength, np.float32(floor))
+        change = self._photo.as_stored(mark.change(self._working, strength, 0, 0))
         if steps is not None:
             share = np.sqrt(wanted / np.mean(np.square(strength)))
             change *= _past_quantisation(change, steps, float(share), _JPEG_NOISE * boost**2)
         return self._photo.brightened(change)
 
-    def write(self, pattern: Pattern, boost: float, path: Path) -> tuple[dict[str, float], View]:
+    def write(self, mark: Mark, boost: float, path: Path) -> tuple[dict[str, float], View]:
         """Save a copy. Return its quality, and a view of it, both from the file."""
         assert self._photo.encode
         try:
-            content = self._photo.encode(self.marked(pattern, boost))
+            content = self._photo.encode(self.marked(mark, boost))
         except Exception as error:  # each encoder has errors of its own
             raise OutputError(f"The copy cannot be encoded: {cause(error)}") from error
         path.write_bytes(content)
         saved = photos.for_reading(content, "The saved copy")
-        return {"psnr": _psnr(self._photo, saved)}, View.of(
-            saved.grey, whole(saved.grey), self.step
-        )
+        view = View.of(saved.grey, whole(saved.grey), self.step)
+        return {"psnr": _psnr(self._photo, saved)}, view
 
 
 def _past_quantisation(change: Plane, steps: Array, share: float, most: float) -> float:

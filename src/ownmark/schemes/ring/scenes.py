@@ -14,9 +14,10 @@ from ownmark.errors import DataError, RefusedError, UsageError
 from ownmark.media.brightness import Plane, Window
 from ownmark.media.scenes.reading import Array, Band, Scene, open_scene
 from ownmark.media.scenes.writing import rewrite
+from ownmark.schemes.marks import Mark
 from ownmark.schemes.ring import embedding
 from ownmark.schemes.ring.likeness import Thumbnail, shrink_for
-from ownmark.schemes.ring.template import TILE, Pattern
+from ownmark.schemes.ring.template import TILE
 from ownmark.schemes.ring.views import View
 
 MAX_MEAN_CHANGE = 1e-3
@@ -64,7 +65,7 @@ class SceneMarker:
         """Gathered while a copy is written, to save a pass over the scene."""
         return Thumbnail.shown(self._sums / self._counts.clip(1), self._shrink)
 
-    def write(self, pattern: Pattern, boost: float, path: Path) -> tuple[dict[str, float], View]:
+    def write(self, mark: Mark, boost: float, path: Path) -> tuple[dict[str, float], View]:
         """Save a copy. Return its quality, and a view of the file where it has most data."""
         tallies = [_Tally() for _ in self._bands]
         filled: dict[tuple[int, int], int] = {}
@@ -75,8 +76,8 @@ class SceneMarker:
                 part, left = values[..., start : start + width], window.left + start
                 brightness = self._scene.mix(part, self._bands)
                 self._glimpse(brightness, left, window.top)
-                change = self._strength.over(brightness) * np.float32(boost)
-                change *= pattern.window(left, window.top, *brightness.shape[::-1])
+                strength = self._strength.over(brightness) * np.float32(boost * mark.loudness)
+                change = mark.change(brightness, strength, left, window.top)
                 if mask is not None:
                     change *= mask[:, start : start + width]
                 before = tallies[0].count

@@ -6,8 +6,10 @@ carrier. Which carrier a tile uses is keyed too, so folding an image does not re
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,9 @@ from scipy import fft
 from ownmark.keys import Key
 from ownmark.media.brightness import Plane
 from ownmark.significance import MIN_TEST_BITS
+
+if TYPE_CHECKING:
+    from ownmark.schemes.ring.reading import Reading
 
 TILE = 256
 CHIPS = TILE // 2  # along a tile's side
@@ -82,6 +87,13 @@ class Template:
         return self._part("slots")
 
     @cached_property
+    def ranks(self) -> NDArray[np.int64]:
+        """Each chip's place among all of a tile's, in order of slot."""
+        ranks = np.empty(CHIPS**2, np.int64)
+        ranks[np.argsort(self.slots.astype(np.uint16), kind="stable")] = np.arange(CHIPS**2)
+        return ranks
+
+    @cached_property
     def carriers(self) -> Plane:
         """(2 * CARRIERS, chips). The second half negates the first."""
         bits = np.unpackbits(self._part("carriers").astype(np.uint8)).reshape(CARRIERS, -1)
@@ -108,6 +120,17 @@ class Template:
         waves = (down.T * self.phasors) @ across
         return np.asarray(waves.real * np.sqrt(2 / PEAKS), np.float32)
 
+    def laid(
+        self, tile: Callable[[int], Plane], side: int, left: int, top: int, width: int, height: int
+    ) -> Plane:
+        """A window of the plane, from each carrier's tile of `side` cells."""
+        rows = range(top // side, (top + height - 1) // side + 1)
+        columns = range(left // side, (left + width - 1) // side + 1)
+        strips = [
+            np.hstack([tile(self.layout[r % LAYOUT, c % LAYOUT]) for c in columns]) for r in rows
+        ]
+        return np.vstack(strips)[top % side :, left % side :][:height, :width]
+
     def test_bits(self, copy_key: Key) -> Signs:
         """Uniform signs. They hang on the template's digest, so no template can suit them."""
         stream = copy_key.derive("ring-bits", self.digest).stream(TEST_BITS // 8)
@@ -118,29 +141,31 @@ class Template:
 
 
 class Pattern:
-    """One copy's mark over the whole plane, of unit power."""
+    """One copy's mark over the whole plane, of unit power. Bits of 0 leave their chips out."""
 
-    def __init__(self, template: Template, test_bits: Signs, address: bytes) -> None:
+    loudness, floor = 1.0, 0.0
+
+    def __init__(self, template: Template, test_bits: Signs, address: bytes | None) -> None:
         self.template, self.test_bits = template, test_bits
-        self._signs = np.concatenate([test_bits, encode_address(address), [1]])[template.slots]
+        coded = encode_address(address) if address else np.zeros(PILOT - TEST_BITS)
+        self._signs = np.concatenate([test_bits, coded, [1]])[template.slots]
         self._tiles: dict[int, Plane] = {}
 
     def window(self, left: int, top: int, width: int, height: int) -> Plane:
-        rows = range(top // TILE, (top + height - 1) // TILE + 1)
-        columns = range(left // TILE, (left + width - 1) // TILE + 1)
-        layout = self.template.layout
-        tiles = np.block(
-            [[self._tile(layout[r % LAYOUT, c % LAYOUT]) for c in columns] for r in rows]
-        )
-        return tiles[top % TILE :, left % TILE :][:height, :width]
+        return self.template.laid(self._tile, TILE, left, top, width, height)
+
+    def change(self, brightness: Plane, strength: Plane, left: int, top: int) -> Plane:
+        return strength * self.window(left, top, brightness.shape[1], brightness.shape[0])
+
+    def read_back(self, reading: "Reading") -> NDArray[np.float64]:
+        return reading.chips.test
 
     def _tile(self, carrier: int) -> Plane:
         if carrier not in self._tiles:
             spaced = np.zeros((TILE, TILE), np.float32)
             spaced[::2, ::2] = (self.template.carriers[carrier] * self._signs).reshape(CHIPS, CHIPS)
-            chips = fft.irfft2(fft.rfft2(spaced) * _band())
-            chips *= np.sqrt(1 - _RING_SHARE) / chips.std()
-            self._tiles[carrier] = chips + np.float32(np.sqrt(_RING_SHARE)) * self.template.ring
+            chips = fft.irfft2(fft.rfft2(spaced) * _band()) * (1 - _RING_SHARE) ** 0.5
+            self._tiles[carrier] = chips + _RING_SHARE**0.5 * self.template.ring
         return self._tiles[carrier]
 
 
@@ -163,8 +188,9 @@ def _codewords() -> Signs:
 
 @cache
 def _band() -> Plane:
-    radii = np.hypot(fft.fftfreq(TILE)[:, None], fft.rfftfreq(TILE))
-    return np.asarray(np.interp(radii, _BAND, (0, 1, 1, 0)).astype(np.float32))
+    """It gives chips on every other pixel unit power."""
+    gains = np.interp(np.hypot(fft.fftfreq(TILE)[:, None], fft.fftfreq(TILE)), _BAND, (0, 1, 1, 0))
+    return np.asarray(gains[:, : TILE // 2 + 1] / np.sqrt(np.mean(gains**2) / 4), np.float32)
 
 
 def _draw_peaks(key: Key) -> NDArray[np.int64]:

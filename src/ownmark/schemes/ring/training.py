@@ -24,7 +24,7 @@ from ownmark.schemes.ring.chips import residual
 from ownmark.schemes.ring.search import Spectrum, rotations
 from ownmark.schemes.ring.template import ADDRESS_BYTES, TILE, Pattern, Template
 
-SPECTRA, EPOCHS, BATCH = 1200, 10, 8
+SPECTRA, EPOCHS, BATCH = 1200, 12, 8
 _WIDTHS = (16, 24, 32, 32)
 
 
@@ -37,6 +37,7 @@ class UNet(nn.Module):
         self.down = nn.ModuleList(_twice_convolved(before, after) for before, after in steps)
         self.up = nn.ModuleList(_twice_convolved(a + b, a) for a, b in reversed(steps[1:]))
         self.last = nn.Conv2d(_WIDTHS[0], 4, 1)
+        self.direct = nn.Conv2d(2, 1, 3, padding=1)  # a dot is one cell wide
         nn.init.constant_(self.last.weight, 0)
         nn.init.constant_(dict(self.last.named_parameters())["bias"], -5)
 
@@ -48,7 +49,7 @@ class UNet(nn.Module):
         for block in self.up:
             enlarged = functional.interpolate(features, scale_factor=2)
             features = block(torch.cat([enlarged, skipped.pop()], 1))
-        return functional.pixel_shuffle(self.last(features), 2)
+        return functional.pixel_shuffle(self.last(features), 2).add(self.direct(spectra))
 
 
 def _twice_convolved(before: int, after: int) -> nn.Module:
@@ -64,7 +65,7 @@ def example(seed: int) -> tuple[Plane, Plane]:
     template, side = Template.draw(key), int(random.integers(256, 640))
     host = synthetic.picture(seed, side, side).mean(2, dtype=np.float32)
     pattern = Pattern(template, template.test_bits(key), key.stream(ADDRESS_BYTES))
-    strength = embedding.Strength.fit([host], embedding.PHOTO).over(host) * random.uniform(0.5, 1.3)
+    strength = embedding.Strength.fit([host], embedding.PHOTO).over(host) * random.uniform(0.8, 2.4)
     marked = host + strength * pattern.window(0, 0, side, side)
 
     first, second = rotations(random.uniform(0, 2 * np.pi, 2))
