@@ -25,7 +25,7 @@ STRENGTHS = (0.03, 0.06, 0.1)
 
 
 def closed_forms():
-    """On a real photo's magnitudes, over the draw of the signs. The mark is put straight in them."""
+    """On a real photo's magnitudes, over the draw of the signs, marked with no pixels."""
     random = np.random.default_rng(0)
     magnitudes = np.abs(slots.transform(Grey.of(next(photos_of_512())[1]).values.astype("f4")))
     pairs = (magnitudes / model.fit_locally(magnitudes)).swapaxes(2, 3).reshape(-1, 2, 1)
@@ -66,7 +66,7 @@ def closed_forms():
 
 
 def wrong_messages():
-    """Each trial is one run of the decoder: on unmarked photos, and on copies at the edge of loss."""
+    """A trial is one run of the decoder: on unmarked photos, and on copies near loss."""
     unmarked, damaged = Counter(), Counter()
     keys = [Key.generate() for _ in range(34)]
     templates = [Template.draw(key) for key in keys]

@@ -32,6 +32,15 @@ def run(*command, cwd=None, **variables):
     )
 
 
+def browser(profile, *arguments):
+    """Headless, and with no name resolving, so that it reaches nothing but the file it is given."""
+    flags = ["headless", "disable-gpu", "no-first-run", "disable-sync", "disable-quic"]
+    flags += ["disable-background-networking", "disable-component-update"]
+    flags += ["host-resolver-rules=MAP * ~NOTFOUND", f"user-data-dir={profile}"]
+    flags += ["no-sandbox"] * (os.geteuid() == 0)
+    return run("chromium", *(f"--{flag}" for flag in flags), *arguments)
+
+
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
 

@@ -33,6 +33,11 @@ def test_an_unclear_list_says_why(tmp_path, content, cause):
         recipients.resolve([f"@{tmp_path / 'list.csv'}"])
 
 
+def test_a_comma_in_a_list_of_one_column_is_part_of_the_name(tmp_path):
+    (tmp_path / "list.csv").write_text("recipient\nSmith, Jones\nA&amp;B\n")
+    assert recipients.resolve(f"@{tmp_path / 'list.csv'}") == ["Smith, Jones", "A&amp;B"]
+
+
 def test_nobody_named_means_the_public():
     assert recipients.resolve(None) == ["public"]
 

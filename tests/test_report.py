@@ -1,10 +1,10 @@
 import json
-import os
 import re
 import shutil
 from pathlib import Path
 
 import mlflow
+import pictures
 import programs
 import pytest
 
@@ -35,14 +35,17 @@ def test_a_suspects_name_stays_text(lab, tmp_path):
     assert "<img" not in page and "&lt;img" in page
 
 
-def test_in_a_browser_the_report_is_one_page_and_runs_nothing(lab, tmp_path):
+@pytest.mark.parametrize("kind", ["model", "ring", "rdwt"])
+def test_in_a_browser_the_report_is_one_page_and_runs_nothing(lab, spare, tmp_path, kind):
     if not shutil.which("chromium"):
         pytest.skip("chromium is not installed")
-    report = Path(lab.vault.verify(shutil.copy(lab.b.output, tmp_path / HOSTILE)).report).as_uri()
-    browser = ["chromium", "--headless", "--disable-gpu", "--no-first-run", "--disable-sync"]
-    browser += ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    browser += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
-    browser += ["--no-sandbox"] * (os.getuid() == 0)
-    assert "<title>Ownmark finding" in programs.run(*browser, "--dump-dom", report).stdout
-    programs.run(*browser, f"--print-to-pdf={tmp_path / 'report.pdf'}", report)
+    copy = lab.b
+    if kind != "model":
+        source = pictures.save(tmp_path / "source.png", pictures.photo(3))
+        message = "<script>ran()" if kind == "rdwt" else None
+        (copy,) = spare.mark(source, "<i>", scheme=kind, message=message, out=tmp_path / "copy.png")
+    report = Path(spare.verify(shutil.copy(copy.output, tmp_path / HOSTILE)).report).as_uri()
+    page = programs.browser(tmp_path / "profile", "--dump-dom", report).stdout
+    assert "<title>Ownmark finding" in page and "<script>" not in page and "<i>" not in page
+    programs.browser(tmp_path / "profile", f"--print-to-pdf={tmp_path / 'report.pdf'}", report)
     assert len(re.findall(rb"/Type\s*/Page\b", (tmp_path / "report.pdf").read_bytes())) == 1

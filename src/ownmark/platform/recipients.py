@@ -66,4 +66,10 @@ def _table(text: str) -> list[list[str]]:
         rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         return [[cell.strip() for cell in row] for row in rows]
 
-    return max(map(parsed, ",;\t"), key=lambda rows: sum(len(row) > 1 for row in rows))
+    def fit(rows: list[list[str]]) -> tuple[int, int]:
+        """The heading's row shows the delimiter. If it is one cell, a comma is part of a name."""
+        headed = (len(row) for row in rows[:9] if set(_HEADINGS) & set(map(str.casefold, row)))
+        columns, split = max(headed, default=0), sum(len(row) > 1 for row in rows)
+        return columns, -split if columns == 1 else split
+
+    return max(map(parsed, ",;\t"), key=fit)

@@ -1,7 +1,9 @@
 """The command line. Each verb imports what it needs when it runs, so that --help is quick."""
 
 import gc
+import io
 import os
+import sys
 
 import typer
 
@@ -36,6 +38,8 @@ def main() -> None:
         "TORCH_LOGS": "-onnx",
     }.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing MLflow makes a million lasting objects. Sweeping them, then and at exit, takes
     # longer than a verification.
     gc.set_threshold(200_000)

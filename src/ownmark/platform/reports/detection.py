@@ -14,7 +14,7 @@ _LOWEST, _HIGHEST = -4, 17  # 256 bits give a statistic of 16 at most
 
 def plots(detection: Detection, lmp: float) -> dict[str, Any]:
     span = 0, _LARGEST_MAGNITUDE
-    counts, edges = np.histogram(detection.magnitudes, _BARS, span)
+    counts, edges = np.histogram(detection.magnitudes / detection.gamma, _BARS, span)
     bars = counts / detection.magnitudes.size / np.diff(edges)
     magnitudes = np.linspace(*span, 100, dtype=np.float32)
     fitted = marginal_density(magnitudes, 1)

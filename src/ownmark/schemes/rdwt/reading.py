@@ -22,7 +22,7 @@ class Detection:
     test: NDArray[np.float64]
     payload: Payload | None
     gamma: float  # fitted to the whole picture
-    magnitudes: Plane  # in units of the local gamma
+    magnitudes: Plane
 
 
 def detect(
@@ -45,4 +45,6 @@ def detect(
     folded = despread(tiles_of(scores, BLOCKS), template, reading.chips.corners[0])
     slots = np.bincount(slots_of(template), folded).astype(np.float64)
     payload = Payload.decode(key, slots[TEST_BITS:])
-    return Detection(slots[:TEST_BITS], payload, model.fit(magnitudes[present]), pairs[present])
+    return Detection(
+        slots[:TEST_BITS], payload, model.fit(magnitudes[present]), magnitudes[present]
+    )
