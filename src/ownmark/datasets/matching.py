@@ -115,8 +115,15 @@ def _from_folder(
 
     specs = _candidates(model, pictures, stated)
     if len(specs) > _FINALISTS:
-        rough = {spec: trial(spec, 24)[0] for spec in progress.track(specs, "Trying inputs")}
-        finalists = sorted(specs, key=rough.__getitem__)[:_FINALISTS]
+        rough: dict[InputSpec, tuple[float, float]] = {}
+        for spec in progress.track(sorted(specs, key=lambda each: each.height), "Trying inputs"):
+            # Large inputs are slow to try, and a model that does well on small ones wants none.
+            best = min(rough, key=rough.__getitem__, default=spec)
+            sure = rough and rough[best][1] > 1 / len(folder.classes) + 0.3
+            if sure and spec.height > 2 * max(best.height, min(pictures[0].size)):
+                break
+            rough[spec] = trial(spec, 24)[:2]
+        finalists = sorted(rough, key=rough.__getitem__)[:_FINALISTS]
         specs = [spec for spec in specs if spec in finalists or spec == specs[0]]
     trials = {spec: trial(spec, len(pictures)) for spec in specs}
     # The candidates stand likeliest first, so one that is nearly the best wins over later ones.
