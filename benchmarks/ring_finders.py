@@ -18,6 +18,7 @@ from ownmark.significance import score_bound
 FINDERS = {
     "log-polar": search.by_rotation_and_scale,
     "peaks": search.by_peaks,
+    "axes": search.by_width_and_height,
     "U-Net": ellipse.by_ellipse,
 }
 TURN, WARP, SQUEEZE = (
@@ -33,6 +34,9 @@ CASES = {
     "affine": lambda p: edits.affine(p, WARP),
     "affine, JPEG 50, half the area": lambda p: edits.jpeg(
         edits.crop(edits.affine(p, WARP), 0.5), 50
+    ),
+    "narrowed, JPEG 50, a third of the area": lambda p: edits.jpeg(
+        edits.crop(edits.affine(p, [[0.75, 0], [0, 1]]), 0.33), 50
     ),
     "squeezed 2.4 to 1": lambda p: edits.affine(p, SQUEEZE),
     "perspective of 2%": lambda p: edits.perspective(p, 0.02),
@@ -55,7 +59,7 @@ def main():
                     bounds = (score_bound(pattern.test_bits, r.chips.test) for r in readings)
                     traced[name] = any(bound <= NEEDED for bound in bounds)
                 seconds[name] += elapsed()
-            without = traced["log-polar"] or traced["peaks"]
+            without = traced["log-polar"] or traced["peaks"] or traced["axes"]
             found[case].update(
                 traced | {"without U-Net": without, "all": any(traced.values()), "of": 1}
             )

@@ -33,9 +33,7 @@ def small(agency):
                 agency.trace(title, edit, copy, apply(marked))
         for attack, apply in ATTACKS.items():
             suspect = apply(cv2.cvtColor(marked, cv2.COLOR_RGB2GRAY))
-            found = agency.find(suspect)
-            agency.outcomes[f"{attack}, blind", "cases"] += 1
-            agency.outcomes[f"{attack}, blind", "traced"] += named(found) == ["buyer"]
+            agency.trace(f"{attack}, blind", attack, copy, suspect)
             agency.trace(f"{attack}, with the original", attack, copy, suspect, original=source)
         mean = np.rint(marked / 2 + pixels_of(other.output) / 2).astype(np.uint8)
         averaged.append(set(named(agency.find(mean))))

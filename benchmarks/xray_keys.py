@@ -15,9 +15,10 @@ SPEC = InputSpec(layout="nchw", height=112, width=112, channels=1)
 
 def source():
     """As a live module, since a thief's BatchNorm cannot update in an exported graph."""
-    mlflow.set_tracking_uri(Vault.open(HOME).tracking_uri)
+    uri = Vault.open(HOME).tracking_uri
+    saved = mlflow.MlflowClient(uri, uri).get_model_version_download_uri("cxr", "1")
     network = resnet18()
-    network.load_state_dict(mlflow.pytorch.load_model("models:/cxr/1").state_dict())
+    network.load_state_dict(mlflow.pytorch.load_model(saved).state_dict())
     return network.eval()
 
 

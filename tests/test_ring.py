@@ -77,6 +77,12 @@ def test_each_finder_alone_undoes_an_affine_map(finder):
     assert score_bound(PATTERN.test_bits, found.chips.test) < -20
 
 
+def test_a_resize_out_of_proportion_is_undone_by_its_own_finder():
+    view = next(views.searched(Grey.of(cv2.resize(MARKED[:, ::-1], (400, 610)))))
+    found = next(reading.realigned(view, TEMPLATE, [search.by_width_and_height]))
+    assert score_bound(PATTERN.test_bits, found.chips.test) < -20
+
+
 def test_an_ellipse_is_fitted_through_its_points_and_past_strays():
     shape, angles = np.array([[0.2, 0.03], [0.03, 0.12]]), np.linspace(0, 3, 12)
     points = np.stack([np.cos(angles), np.sin(angles)], 1) @ shape

@@ -307,4 +307,4 @@ def test_every_real_scene_is_marked_and_traced(vault, shared_data, tmp_path):
         assert [match.copy for match in vault.verify(copy.output).matches] == [copy.copy]
         assert facts(copy.output) == facts(source)
         # This one is small and all fine texture. It reads back only at a higher strength.
-        assert copy.quality["psnr"] > (40 if source.name.startswith("rocky") else 47)
+        assert copy.quality["psnr"] > (39 if source.name.startswith("rocky") else 47)

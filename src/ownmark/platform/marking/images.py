@@ -42,7 +42,8 @@ DEFAULT_TEMPLATE = "marked/{to}/{file}"
 READ_BACK = -20
 """The log10 chance that a copy must reach as saved: 1e-9 among a million copies, with room."""
 
-_BOOSTS = (1, 1.35, 1.8, 2.4)
+# Once a picture must exceed its budget, it gets enough to outlive an edit too.
+_ATTEMPTS = ((1, READ_BACK), (1.35, -32), (1.8, -32), (2.4, READ_BACK))
 _BATCH_SECONDS = 2
 
 
@@ -200,13 +201,10 @@ def _mark_for(draw: Draw, template: Template, key: Key) -> Mark:
 
 def _make(marker: "PhotoMarker | SceneMarker", mark: Mark, staged: Path) -> dict[str, float]:
     """A retry changes the strength, never the bits."""
-    for boost in _BOOSTS:
+    for boost, needed in _ATTEMPTS:
         quality, view = marker.write(mark, boost, staged)
         scores = mark.read_back(reading.as_issued(view, mark.template))
-        if (
-            scores is not None
-            and (bound := float(score_bound(mark.test_bits, scores))) <= READ_BACK
-        ):
+        if scores is not None and (bound := float(score_bound(mark.test_bits, scores))) <= needed:
             quality |= {"nc": reading.nc(mark.test_bits, scores), "log10_p": bound}
             return {name: float(f"{value:.6g}") for name, value in quality.items()}
     raise RefusedError(

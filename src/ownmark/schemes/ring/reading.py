@@ -26,7 +26,12 @@ _FAINT_RING, _CLEAR_RING = 5.5, 10.5  # the search finds one of about 9 in any p
 _MAPS, _CHECKED = 4, 3
 
 Finder = Callable[[Spectrum, NDArray[np.float64], int], Maps]
-FINDERS: tuple[Finder, ...] = (search.by_rotation_and_scale, search.by_peaks, ellipse.by_ellipse)
+FINDERS: tuple[Finder, ...] = (
+    search.by_rotation_and_scale,
+    search.by_peaks,
+    search.by_width_and_height,
+    ellipse.by_ellipse,
+)
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,17 @@ def by_rotation_and_scale(spectrum: Spectrum, ring: NDArray[np.float64], count: 
     return np.array(maps, np.float64)
 
 
+def by_width_and_height(spectrum: Spectrum, ring: NDArray[np.float64], count: int) -> Maps:
+    """Try every scale of each axis, as a resize out of proportion or a map projection gives."""
+    pitch = max(1 / (1.5 * RADIUS * spectrum.side), 0.006)
+    scales = np.exp(np.arange(np.log(LOWEST), np.log(HIGHEST), pitch)) / RADIUS
+    across, down = (each.ravel() for each in np.meshgrid(scales, scales))
+    mild = np.abs(np.log(across / down)) < np.log(_MOST_STRETCH)
+    maps = np.stack([across[mild], down[mild]], 1)[:, None] * np.eye(2)
+    maps = np.concatenate([maps, maps * [1, -1]])
+    return maps[np.argpartition(-spectrum.strength(maps, ring), count)[:count]]
+
+
 def by_peaks(spectrum: Spectrum, ring: NDArray[np.float64], count: int) -> Maps:
     """Any linear map: take two bright peaks for each two of the ring's, and see if the rest fit."""
     seen, ours = _wide_pairs(spectrum.peaks(_PAIRED)), _wide_pairs(ring)
