@@ -89,7 +89,9 @@ def test_two_vaults_of_one_key_write_to_one_ledger(lab, spare, tmp_path):
     homes = Home(spare.path, None, None), Home(tmp_path / "laptop", spare.tracking_uri, None)
     subject = {"name": "n", "generation": 1, "source": "s", "scheme": "trigger", "format": 1}
     for home, ledger in [(home, home.ledger()) for home in homes]:
-        ledger.append(home.key(), [Refusal(**subject, copy_id="", recipient="r", reason="why")])
+        ledger.append(
+            home.key(), [Refusal(**subject, copy_id="", recipient="r", reason=home.path.name)]
+        )
     assert [len(home.ledger().find(Refusal)) for home in homes] == [2, 2]
 
 

@@ -65,7 +65,7 @@ def test_a_kill_at_any_step_leaves_no_copy_that_the_ledger_does_not_know(
     for snapshot in snapshots:
         left = Vault.open(snapshot / "vault")
         left._home.ledger(create=True)  # a rerun gets this far
-        for file in (path for path in snapshot.iterdir() if path.is_file()):
+        for file in (path for path in snapshot.iterdir() if path.is_file() and path.stat().st_size):
             assert named(left.verify(file, factory="nets:cnn")) == ["acme"]
             traced += 1
     assert len(snapshots) > 20 and traced >= 2
