@@ -25,5 +25,5 @@ if __name__ == "__main__":
         )
         Image.fromarray(edits.crop(edits.rotate(marked, 25), 0.6)).save("leak.jpg", quality=85)
         report = vault.verify("leak.jpg").report
-        shot = f"--screenshot={PICTURES / 'report.png'}", "--window-size=780,930"
+        shot = f"--screenshot={PICTURES / 'report.png'}", "--window-size=780,1000"
         browser(vault.path / "profile", *shot, f"file://{report}")
