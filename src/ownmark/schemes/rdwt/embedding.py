@@ -67,11 +67,12 @@ def pixel_change(host: Moments, wanted: Plane) -> Plane:
     The bands are redundant, so most of a change written into one is lost on the way back to
     pixels. Landweber's iteration solves for the pixels in least squares.
     """
-    moments, change = host, None
-    for _ in range(_STEPS):
-        moments = host if change is None else host + transform(change)
+
+    def step(moments: Moments) -> Plane:
         magnitudes = np.abs(moments)
-        step = adjoint(moments * (_RATE * (wanted - magnitudes) / (magnitudes + 1e-6)))
-        change = step if change is None else change + step
-    assert change is not None
+        return adjoint(moments * (_RATE * (wanted - magnitudes) / (magnitudes + 1e-6)))
+
+    change = step(host)
+    for _ in range(_STEPS - 1):
+        change += step(host + transform(change))
     return change

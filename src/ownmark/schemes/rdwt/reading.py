@@ -45,6 +45,5 @@ def detect(
     folded = despread(tiles_of(scores, BLOCKS), template, reading.chips.corners[0])
     slots = np.bincount(slots_of(template), folded).astype(np.float64)
     payload = Payload.decode(key, slots[TEST_BITS:])
-    return Detection(
-        slots[:TEST_BITS], payload, model.fit(magnitudes[present]), magnitudes[present]
-    )
+    read = magnitudes[present]
+    return Detection(slots[:TEST_BITS], payload, model.fit(read), read)
