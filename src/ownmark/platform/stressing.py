@@ -5,12 +5,10 @@ import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
 from ownmark import progress
 from ownmark.datasets import edits
 from ownmark.errors import UsageError
-from ownmark.media.brightness import Grey, Picture, Window
+from ownmark.media.brightness import Grey, Picture, Window, as_bytes
 from ownmark.platform.home import Home
 from ownmark.platform.verifying import require_copies
 from ownmark.platform.verifying.images import opened
@@ -68,4 +66,4 @@ def _as_shown(picture: Picture) -> edits.Array:
     if not isinstance(picture, Grey):
         size = min(size[0], _SCENE_SIDE), min(size[1], _SCENE_SIDE)
     window = Window((picture.size[0] - size[0]) // 2, (picture.size[1] - size[1]) // 2, *size)
-    return np.asarray(np.rint(picture.brightness(window, size).clip(0, 255)).astype(np.uint8))
+    return as_bytes(picture.brightness(window, size))

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ownmark.media.brightness import Grey, Picture, Plane, reduced, whole
+from ownmark.media.brightness import Grey, Picture, Plane, as_bytes, reduced, whole
 from ownmark.platform.reports import page
 from ownmark.platform.reports.detection import plots
 from ownmark.registry.ledger import Ledger
@@ -56,5 +56,5 @@ def _drawn(spectrum: Spectrum, reach: float) -> Plane:
 
 def _inline(plane: Any) -> str:
     file = io.BytesIO()
-    Image.fromarray(np.rint(plane.clip(0, 255)).astype(np.uint8)).save(file, "JPEG", quality=85)
+    Image.fromarray(as_bytes(plane)).save(file, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark import progress
-from ownmark.media.brightness import Picture, Plane, Size, Window, reduced, whole
+from ownmark.media.brightness import Picture, Plane, Size, Window, as_bytes, reduced, whole
 from ownmark.schemes.ring.alignment import Alignment
 from ownmark.schemes.ring.chips import demodulate, residual
 from ownmark.schemes.ring.reading import Reading
@@ -59,13 +59,11 @@ def _placements(suspect: Picture, original: Original) -> Iterator[tuple[View, Ho
     views = [View.of(suspect, whole(suspect), max(max(suspect.size) / _SUSPECT_SIDE, 1))]
     views += [_middle(suspect, 1)] * (views[0].factor > 2)
     features = [
-        (view, mirrored, _features(view.brightness, mirrored))
-        for view in views
-        for mirrored in (0, 1)
+        (view, _features(view.brightness, mirrored)) for view in views for mirrored in (0, 1)
     ]
     for part in _parts(original):
         known = _features(part.brightness, 0)
-        matches = [(*_homography(found, known), view) for view, _, found in features]
+        matches = [(*_homography(found, known), view) for view, found in features]
         inliers, homography, view = max(matches, key=lambda match: match[0])
         if inliers >= _LEAST_INLIERS:
             to_pattern = _scaling(np.divide(original.size, original.picture.size))
@@ -118,8 +116,7 @@ Features = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
 def _features(brightness: Plane, mirrored: int) -> Features:
-    levels = np.ascontiguousarray(brightness[:, ::-1] if mirrored else brightness)
-    levels = np.rint(levels.clip(0, 255)).astype(np.uint8)
+    levels = as_bytes(np.ascontiguousarray(brightness[:, ::-1] if mirrored else brightness))
     finder = cv2.SIFT.create(_FEATURES, contrastThreshold=0.01, enable_precise_upscale=True)
     found, descriptors = finder.detectAndCompute(levels, None)
     points = np.array([each.pt for each in found], np.float32).reshape(-1, 2)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ownmark.media.brightness import Plane, Size, Window, shrunk
+from ownmark.media.brightness import Plane, Size, Window, as_bytes, shrunk
 from ownmark.schemes.ring.reading import Reading
 from ownmark.schemes.ring.template import LAYOUT, TILE
 
@@ -40,7 +40,7 @@ class Thumbnail:
     @classmethod
     def shown(cls, cells: Plane, shrink: int) -> "Thumbnail":
         file = io.BytesIO()
-        Image.fromarray(np.rint(cells.clip(0, 255)).astype(np.uint8)).save(file, "JPEG", quality=90)
+        Image.fromarray(as_bytes(cells)).save(file, "JPEG", quality=90)
         return cls(bytes([int(log2(shrink))]) + file.getvalue())
 
     def likeness(self, reading: Reading) -> float | None:
