@@ -17,6 +17,7 @@ lint: install
 
 weights: install
 	$(BIN)/python -m ownmark.schemes.ring.training
+	$(BIN)/python -m ownmark.schemes.font.training
 
 install: .venv/installed
 

@@ -11,11 +11,13 @@ for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "OWN
     os.environ.pop(name, None)
 
 import nets  # noqa: E402
+import pdfs  # noqa: E402
 import pictures  # noqa: E402
 import programs  # noqa: E402
 
 from ownmark import Vault  # noqa: E402
 from ownmark.datasets.digits import write_digits  # noqa: E402
+from ownmark.datasets.synthetic import minutes  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -127,3 +129,32 @@ def studio(new_vault, tmp_path_factory):
     source = pictures.save(folder / "proof.png", pictures.photo(3))
     copies = vault.mark(source, ["acme", "bolt", "cog"], out=folder / "{to}.png")
     return Studio(vault, source, {copy.recipient: copy for copy in copies})
+
+
+@dataclass(frozen=True)
+class Board:
+    """A vault in which two pages of minutes were marked for eight readers, and a memo for one."""
+
+    vault: Vault
+    source: Path
+    copies: dict
+
+    def page(self, recipient="ann", number=0, dpi=120):
+        return pdfs.drawn(self.copies[recipient].output, number, dpi)
+
+
+@pytest.fixture(scope="session")
+def board(new_vault, tmp_path_factory):
+    vault, folder = new_vault(), tmp_path_factory.mktemp("board")
+    (folder / "memo.txt").write_text(minutes(2, 4))
+    vault.mark(folder / "memo.txt", "zed", out=folder / "memo.pdf")
+    source = pdfs.typeset(folder / "minutes.pdf", minutes(1, 14))
+    readers = ["ann", "bob", "cy", "di", "ed", "flo", "gus", "hal"]
+    copies = vault.mark(source, readers, out=folder / "{to}.pdf")
+    return Board(vault, source, {copy.recipient: copy for copy in copies})
+
+
+@pytest.fixture(scope="session")
+def poppler():
+    if not shutil.which("pdftoppm"):
+        pytest.skip("poppler-utils is not installed")

@@ -132,4 +132,5 @@ def test_the_demo_tells_its_story_in_a_vault_of_its_own(tmp_path, nobody):
         assert line in done.stdout
     assert "leak.jpg: match" in done.stdout and "proof.png issued to bolt" in done.stdout
     assert "Message: order 4711" in done.stdout
+    assert "minutes issued to reader-7" in done.stdout and "Page 2 of minutes" in done.stdout
     assert "Warning" not in done.stderr and [path.name for path in tmp_path.iterdir()] == ["show"]

@@ -21,7 +21,7 @@ from ownmark.schemes.ring.template import (
     decode_address,
     encode_address,
 )
-from ownmark.significance import score_bound
+from ownmark.significance import nc, score_bound
 
 KEY = Key(bytes(range(32)))
 TEMPLATE = Template.draw(KEY)
@@ -112,5 +112,5 @@ def test_a_sky_changes_less_than_what_is_below_it():
 
 def test_nc_is_the_papers():
     ours = np.array([1, 1, -1, -1, 1, -1])
-    assert reading.nc(ours, ours * 0.3) == 1
-    assert reading.nc(ours, np.ones(6)) == pytest.approx(3 / np.sqrt(3 * 6))
+    assert nc(ours, ours * 0.3) == 1
+    assert nc(ours, np.ones(6)) == pytest.approx(3 / np.sqrt(3 * 6))

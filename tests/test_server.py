@@ -11,6 +11,7 @@ import pytest
 from nets import named
 
 from ownmark import Vault
+from ownmark.datasets.synthetic import minutes
 
 PROJECT = Path(__file__).resolve().parent.parent / "mlproject"
 
@@ -86,4 +87,10 @@ def test_project_entry_points_log_into_the_run_that_mlflow_made(
     project("mark", source="photo.png", scheme="rdwt", message="it's 4711", out="worded.png")
     run, _ = project("verify", suspect="worded.png")
     assert run.data.tags["ownmark.message"] == "it's 4711" and run.data.metrics["lmp"] > 10
-    assert len(client.search_runs([experiment])) == 10
+
+    (tmp_path / "memo.txt").write_text(minutes(1, 3))
+    run, done = project("mark", source="memo.txt", to="ann", out="memo.pdf")
+    assert run.data.metrics["glyphs"] > 500, done.stderr
+    run, _ = project("verify", suspect="memo.pdf")
+    assert run.data.tags["ownmark.recipient"] == "ann" and run.data.metrics["page"] == 1
+    assert len(client.search_runs([experiment])) == 12

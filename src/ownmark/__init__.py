@@ -1,4 +1,4 @@
-"""Is this model or image ours, and whose copy leaked?
+"""Is this model, image or document ours, and whose copy leaked?
 
 vault = ownmark.Vault.open()
 copies = vault.mark(model, to=["clinic-a"], name="cxr", data=(x, y))

@@ -24,7 +24,11 @@ class LedgerError(OwnmarkError):
 
 
 class DataError(OwnmarkError):
-    """Images or labels cannot be read, or do not suit the job."""
+    """Images, documents or labels cannot be read, or do not suit the job."""
+
+
+class PasswordError(DataError):
+    """A PDF needs a password, or another one."""
 
 
 class ModelError(OwnmarkError):

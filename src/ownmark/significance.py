@@ -67,6 +67,12 @@ def score_bound(signs: NDArray[np.integer], scores: NDArray[np.floating]) -> Log
     return np.asarray(np.minimum(exponents.min(-1) / log(10), 0))
 
 
+def nc(signs: NDArray[np.integer], scores: NDArray[np.floating]) -> float:
+    """The ring paper's equation 23, on bits of 0 and 1. All ones get 0.7, so it never decides."""
+    ours, read = signs > 0, scores > 0
+    return float((ours & read).sum() / np.sqrt(max(ours.sum() * read.sum(), 1)))
+
+
 def check_alpha(alpha: float) -> None:
     if not 0 < alpha < 1:
         raise UsageError(f"alpha is a probability between 0 and 1, such as 1e-9, not {alpha}.")

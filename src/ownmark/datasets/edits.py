@@ -21,8 +21,8 @@ def jpeg(pixels: Array, quality: int) -> Array:
     return np.asarray(Image.open(file))
 
 
-def noise(pixels: Array, deviation: float) -> Array:
-    grain = np.random.default_rng(0).standard_normal(pixels.shape, np.float32)
+def noise(pixels: Array, deviation: float, seed: int = 0) -> Array:
+    grain = np.random.default_rng(seed).standard_normal(pixels.shape, np.float32)
     return np.asarray(np.rint(pixels + deviation * grain).clip(0, 255).astype(np.uint8))
 
 

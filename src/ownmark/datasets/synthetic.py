@@ -27,3 +27,21 @@ def picture(seed: int, width: int = 512, height: int = 512) -> Pixels:
     )
     textured = canvas + (grain * (0.3 + random.uniform(1, 6) * covered))[..., None]
     return np.rint(cv2.GaussianBlur(textured, (0, 0), 0.6)).clip(0, 255).astype(np.uint8)
+
+
+_WHO = "The board,Our auditor,The northern office,A major supplier,The finance team,Legal counsel"
+_DID = "approved,questioned,postponed,reviewed,rejected,welcomed,quietly funded,asked to revisit"
+_WHAT = "merger,lease,pension scheme,export licence,price increase,joint venture,buyback,new plant"
+_WHEN = "before the audit,by a narrow vote,in closed session,without debate,after much delay"
+
+
+def minutes(seed: int, paragraphs: int) -> str:
+    """Of a meeting that never was."""
+    random = np.random.default_rng(seed)
+
+    def sentence() -> str:
+        who, did, what, when = (random.choice(s.split(",")) for s in (_WHO, _DID, _WHAT, _WHEN))
+        return f"{who} {did} the {what} {when}, at a cost of {random.integers(2, 900)} million."
+
+    items = (" ".join(sentence() for _ in range(4)) for _ in range(paragraphs))
+    return "\n\n".join(f"{number}. {item}" for number, item in enumerate(items, 1))

@@ -1,7 +1,9 @@
-"""Which image format a file is in. By content, as a suffix is only a claim."""
+"""Which format an image or a document is in. By content, as a suffix is only a claim."""
 
 import re
-from pathlib import Path
+from pathlib import Path, PurePath
+
+from ownmark.errors import DataError
 
 SUFFIXES = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
@@ -34,6 +36,10 @@ _SIGNATURES = {
 }
 HEAD_BYTES = 132
 
+_PDF = re.compile(rb"[^\0]{0,1024}?%PDF-")
+_OFFICE_SUFFIXES = (".doc", ".docx", ".ppt", ".pptx", ".xls", ".xlsx", ".odt", ".odp", ".rtf")
+_OFFICE_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
+
 
 def form_of(head: bytes) -> str | None:
     return next((form for form, sign in _SIGNATURES.items() if re.match(sign, head, re.S)), None)
@@ -52,3 +58,26 @@ def is_image(path: Path) -> bool:
         )
     except OSError:
         return path.suffix.lower() in FORM_OF_SUFFIX
+
+
+def is_document(path: Path) -> bool:
+    """Whether it is a PDF, or is named as a document and is no image."""
+    named = path.suffix.lower() in (".pdf", ".txt", *_OFFICE_SUFFIXES)
+    try:
+        if not path.is_file():
+            return named and not path.is_dir()
+        with path.open("rb") as file:
+            head = file.read(1030)
+    except OSError:
+        return named
+    return not form_of(head) and (named or bool(_PDF.match(head)))
+
+
+def is_plain_text(content: bytes, name: str) -> bool:
+    """Rather than a PDF. An office file is neither, and is refused."""
+    suffix = PurePath(name).suffix.lower()
+    if content.startswith(b"%PDF-"):
+        return False
+    if content.startswith(_OFFICE_SIGNATURES) or suffix in _OFFICE_SUFFIXES:
+        raise DataError(f"{name} is an office file, such as Word's. Export it to PDF first.")
+    return suffix == ".txt"

@@ -102,8 +102,6 @@ def _form(path: Path, name: str) -> str:
     """By content, as a suffix is only a claim."""
     with path.open("rb") as file:
         head = file.read(16)
-    if head.startswith(b"%PDF"):
-        raise ModelError(f"{name} is a PDF. This release handles models and images.")
     if head.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
             members = {Path(member).name for member in archive.namelist()}

@@ -23,6 +23,9 @@ class Copy:
     run_id: str
     issued: str
     model: Any = field(default=None, repr=False, compare=False)  # where the source was live
+    # Of a document, as it is marked: each page's share of marked glyphs, and what to know of fonts.
+    pages: Sequence[float | None] = field(default=(), compare=False)
+    notes: Sequence[str] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, issue: "Issue", model: Any = None) -> "Copy":
@@ -43,6 +46,11 @@ class Copy:
     @property
     def summary(self) -> str:
         quality = self.quality
+        if "glyphs" in quality:
+            pages = f"{quality['pages']:.0f} page{'s' * (quality['pages'] != 1)}"
+            share = f"{int(100 * quality['marked'])}% of its text"
+            glyphs = f"{quality['glyphs']:,.0f} glyphs on {pages} ({share})"
+            return f"{self.recipient}: {self.output}, {glyphs}"
         if "psnr" in quality:
             bands = (
                 f"\n  band {name.split('_')[1]}: mean {change:+.4%}, no value changed by more than "
@@ -57,7 +65,8 @@ class Copy:
         return f"{text}, 'WM' {quality['wm_rate']:.1%}" if "wm_rate" in quality else text
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema": 1} | {key: value for key, value in vars(self).items() if key != "model"}
+        stated = {key: value for key, value in vars(self).items() if key != "model" and value != ()}
+        return {"schema": 1} | stated
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image, ImageOps
 
-from ownmark.datasets import attacks, digits, edits, folders, synthetic
+from ownmark.datasets import attacks, captures, digits, edits, folders, synthetic
 from ownmark.errors import OutputError
 from ownmark.media.inputs import InputSpec
+from ownmark.media.pdf.rendering import pages_of
 from ownmark.media.torch_models import TorchModel
 from ownmark.platform.copies import Copy
 from ownmark.platform.training import Trained
@@ -79,6 +80,20 @@ class Demo:
         self._show(copy.to_dict(), copy.summary)
         ImageOps.mirror(Image.open(copy.output)).save(self._folder / "mirrored.jpg")
         self._verify(self._folder / "mirrored.jpg", "cog")
+
+        say("\n9. A board sends its minutes to twenty readers.")
+        minutes = self._folder / "minutes.txt"
+        minutes.write_text(synthetic.minutes(0, 14))
+        readers = [f"reader-{number}" for number in range(1, 21)]
+        copies = self.vault.mark(minutes, readers, out=self._folder / "minutes" / "{to}.pdf")
+        self._show(copies[6].to_dict(), copies[6].summary)
+
+        say("\n10. A simulated photo of one paragraph turns up.")
+        with pages_of(Path(copies[6].output).read_bytes(), "minutes") as pages:
+            paragraph = pages.picture(1, captures.DPI)[0][290:620, 240:2240]
+        photo = captures.photo(paragraph, np.random.default_rng(1))
+        Image.fromarray(photo).save(self._folder / "paragraph.png")
+        self._verify(self._folder / "paragraph.png", "reader-7")
 
         say("\nOpen a report in a browser, or browse every run and the ledger in MLflow.")
 

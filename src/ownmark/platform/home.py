@@ -3,7 +3,7 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 from platformdirs import user_data_path
@@ -30,6 +30,7 @@ class Home:
         self._key_file = self.path / "key"
         self._tracking_uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
         self._run_id = run_id
+        self.kept: dict[str, Any] = {}  # what one job unsealed, for the next
 
     @cached_property
     def store(self) -> "Store":

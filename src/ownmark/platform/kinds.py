@@ -1,4 +1,4 @@
-"""Whether a source or a suspect is a model or an image."""
+"""Whether a source or a suspect is a model, an image or a document."""
 
 import os
 from pathlib import Path
@@ -13,5 +13,7 @@ def kind_of(thing: Any) -> Kind:
         pixels = hasattr(thing, "__array__") or hasattr(thing, "getpixel")
         return "image" if pixels else "model"
     location = os.fspath(thing)
-    remote = urls.is_endpoint(location) or urls.is_mlflow_uri(location)
-    return "image" if not remote and forms.is_image(Path(location).expanduser()) else "model"
+    if urls.is_endpoint(location) or urls.is_mlflow_uri(location):
+        return "model"
+    path = Path(location).expanduser()
+    return "document" if forms.is_document(path) else "image" if forms.is_image(path) else "model"

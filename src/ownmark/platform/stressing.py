@@ -2,20 +2,26 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ownmark import progress
-from ownmark.datasets import edits
+from ownmark.datasets import captures, edits
 from ownmark.errors import UsageError
 from ownmark.media.brightness import Grey, Picture, Window, as_bytes
 from ownmark.platform.home import Home
 from ownmark.platform.verifying import require_copies
 from ownmark.platform.verifying.images import opened
 from ownmark.verifiers import suspects
+from ownmark.verifiers.findings import Finding
 from ownmark.verifiers.images import examine, load_targets
 
 _SCENE_SIDE = 2048
+_PARAGRAPH = 200
 
 
 @dataclass(frozen=True)
@@ -40,19 +46,65 @@ def stress_image(home: Home, copy: str | os.PathLike[str], alpha: float) -> list
     with opened(copy) as (picture, _):
         before = examine(key, ledger, targets, picture, label, alpha=alpha).finding
         pixels = _as_shown(picture)
-    if not before.matches:
-        raise UsageError(f"{label} is not one of our copies, so there is no mark to stress.")
     targets = [target for target in targets if target.name == before.name]
 
+    def after(name: str) -> Finding:
+        edited = Grey.of(every[name](pixels))
+        return examine(key, ledger, targets, edited, name, alpha=alpha).finding
+
+    every = edits.STANDARD | edits.HARDER
+    return _tabled(home, before, list(every), after)
+
+
+def stress_document(
+    home: Home, copy: str | os.PathLike[str], alpha: float, password: str | None
+) -> list[Outcome]:
+    """Its fullest page among the first few read: whole, and then one paragraph's worth."""
+    from ownmark.media.pdf import opening
+    from ownmark.media.pdf.rendering import pages_of
+    from ownmark.platform.verifying.documents import pdf_suspect
+    from ownmark.verifiers import documents
+    from ownmark.verifiers.shelf import Shelf
+
+    ledger, label = home.ledger(), suspects.describe(copy)
+    require_copies(home, ledger, "document", None)
+    shelf = Shelf.open(home.key(), ledger, None, home.kept)
+    content = opening.content_of(Path(copy).expanduser(), label)
+    password = opening.password_needed(content, label, password)
+    with pdf_suspect(content, label, password) as suspect:
+        examination = documents.examine(shelf, suspect, alpha)
+    parts = {}
+    if examination.finding.matches:
+        reading = max(examination.readings, key=lambda each: len(each.slots))
+        with pages_of(content, label, password) as pages:
+            page = pages.picture(reading.picture, captures.DPI)[0]
+        places = reading.matrices[:, 2] * page.shape[1] / reading.brightness.shape[1]
+        parts = {"page": page, f"{_PARAGRAPH} glyphs": captures.around(page, places, _PARAGRAPH)}
+    every = {f"{part}, {way}": (part, way) for part in parts for way in captures.STANDARD}
+
+    def after(name: str) -> Finding:
+        part, way = every[name]
+        leak = captures.STANDARD[way](parts[part], np.random.default_rng(0)).astype(np.float32)
+        return documents.examine(shelf, documents.Suspect(name, [(0, leak)], 1), alpha).finding
+
+    return _tabled(home, examination.finding, list(every), after)
+
+
+def _tabled(
+    home: Home, before: Finding, names: list[str], after: Callable[[str], Finding]
+) -> list[Outcome]:
+    label = before.suspect
+    if not before.matches:
+        raise UsageError(f"{label} is not one of our copies, so there is no mark to stress.")
     with home.runs.start(f"stress {label}") as run:
         outcomes = []
-        for name, edit in progress.track(list((edits.STANDARD | edits.HARDER).items()), "Editing"):
-            found = examine(key, ledger, targets, Grey.of(edit(pixels)), name, alpha=alpha).finding
+        for name in progress.track(names, "Editing"):
+            found = after(name)
             traced = {m.copy for m in found.matches} == {m.copy for m in before.matches}
             scores = found.log10_p, found.scores.get("nc"), found.message
             outcomes.append(Outcome(label, name, traced, found.verdict, *scores, run.id))
         run.log(
-            params={"copy": label, "alpha": alpha},
+            params={"copy": label, "alpha": before.alpha},
             metrics={"edits": len(outcomes), "traced": sum(each.traced for each in outcomes)},
             tags={"job": "stress", "name": before.name},
         )

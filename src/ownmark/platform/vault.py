@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ownmark.datasets.matching import Data
     from ownmark.platform.stressing import Outcome
     from ownmark.platform.training import Trained
+    from ownmark.platform.tuning import Tuning
     from ownmark.verifiers.findings import Finding
 
 
@@ -109,11 +110,14 @@ class Vault:
         bands: str | Sequence[int] | None = None,
         max_change: float | None = None,
         message: str | None = None,
+        password: str | None = None,
+        font: str | os.PathLike[str] | None = None,
     ) -> Iterator[Copy | Failure]:
         """Yield each recipient's copy, or why there is none, as it is finished.
 
-        `source` is an image file, or a model as a torch module, a file or an MLflow URI. It is
-        never changed. `out` is a path or models:/NAME, and may hold {to}, {name} and {file}.
+        `source` is an image, a PDF or a text, or a model as a torch module, a file or an MLflow
+        URI. It is never changed. `out` is a path or models:/NAME, and may hold {to}, {name} and
+        {file}.
         """
         check_scheme(scheme)
         kind = kind_of(source)
@@ -122,10 +126,19 @@ class Vault:
             raise UsageError(
                 f"{order.scheme} cannot carry a --message. For an image, add --scheme rdwt."
             )
-        if kind == "image":
+        if kind != "model":
             _refuse_for(
                 kind, data=data, lr=lr, factory=factory, layout=layout, size=size, scale=scale
             )
+        if kind != "image":
+            _refuse_for(kind, bands=bands, max_change=max_change)
+        if kind == "document":
+            from ownmark.platform.marking.documents import mark_document
+
+            face = None if font is None else os.fspath(font)
+            return mark_document(self._home, source, password, face, order)
+        _refuse_for(kind, font=font)
+        if kind == "image":
             if not isinstance(source, str | os.PathLike):
                 raise UsageError(
                     "An image is marked from file to file. Save it, and give its path."
@@ -134,7 +147,6 @@ class Vault:
 
             return mark_image(self._home, source, bands, max_change, message, order)
 
-        _refuse_for(kind, bands=bands, max_change=max_change)
         require_torch("Marking a model")
         from ownmark.datasets.matching import Stated
         from ownmark.platform.marking.models import ModelOptions, mark_model
@@ -157,6 +169,8 @@ class Vault:
         factory: str | None = None,
         batch_size: int = 32,
         early_stop: bool = True,
+        blind: bool = False,
+        password: str | None = None,
     ) -> "Finding":
         """Test a path, MLflow URI, URL, image array, live model or callable, and log the finding.
 
@@ -167,8 +181,17 @@ class Vault:
         from ownmark.platform.verifying import Inquiry
 
         kind = kind_of(suspect)
-        scheme_for(kind, scheme)
-        inquiry = Inquiry(name and recipients.tidy(name, "name"), scheme, alpha)
+        if blind and kind != "model":
+            scheme = scheme_for("document", scheme)
+        if (kind, scheme) == ("image", "font"):  # a picture of a document
+            original = None
+        else:
+            scheme_for(kind, scheme)
+        inquiry = Inquiry(name and recipients.tidy(name, "name"), scheme, alpha, blind)
+        if kind == "document":
+            from ownmark.platform.verifying.documents import verify_document
+
+            return verify_document(self._home, suspect, inquiry, password)
         if kind == "image":
             from ownmark.platform.verifying.images import verify_image
 
@@ -179,15 +202,35 @@ class Vault:
         return verify_model(self._home, suspect, inquiry, options)
 
     def stress(
-        self, copy: str | os.PathLike[str], *, alpha: float = DEFAULT_ALPHA
+        self,
+        copy: str | os.PathLike[str],
+        *,
+        alpha: float = DEFAULT_ALPHA,
+        password: str | None = None,
     ) -> "list[Outcome]":
-        """Verify a marked image after each of many edits, and log the table."""
+        """Verify a marked image or PDF after each of many edits, and log the table."""
         check_alpha(alpha)
-        if kind_of(copy) != "image":
-            raise UsageError(f"{copy} is not an image file, and only images can be stressed.")
-        from ownmark.platform.stressing import stress_image
+        if (kind := kind_of(copy)) == "model":
+            raise UsageError(f"{copy} is no image or PDF, and only those can be stressed.")
+        from ownmark.platform import stressing
 
-        return stress_image(self._home, copy, alpha)
+        if kind == "document":
+            return stressing.stress_document(self._home, copy, alpha, password)
+        return stressing.stress_image(self._home, copy, alpha)
+
+    def tune(
+        self,
+        scans: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        *,
+        password: str | None = None,
+    ) -> "Tuning":
+        """Fine-tune the blind reader's decoder on scans of our copies, and keep it if better."""
+        require_torch("Tuning")
+        from ownmark.platform.tuning import tune
+
+        return tune(
+            self._home, [scans] if isinstance(scans, str | os.PathLike) else scans, password
+        )
 
     def list(
         self, *, to: str | None = None, name: str | None = None, copy: str | None = None

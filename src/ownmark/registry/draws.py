@@ -7,7 +7,7 @@ from typing import Any
 from ownmark.errors import LedgerError
 from ownmark.keys import Key
 from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Draw, Original, Patterns, Record, pattern_key
+from ownmark.registry.records import Draw, Patterns, Record, Sealed, pattern_key
 from ownmark.schemes import SCHEMES
 
 IMAGES = "images"
@@ -24,11 +24,13 @@ def drawing_key(key: Key, name: str, source: str = SHARED) -> Key:
     return pattern_key(key, name, _GENERATION).derive("source", source)
 
 
-def unseal(key: Key, ledger: Ledger, record: Patterns | Original) -> bytes:
+def unseal(key: Key, ledger: Ledger, record: Sealed, part: str | None = None) -> bytes:
+    """The record's content, or a further part whose digest that content gives."""
+    digest = part or record.digest
     if record.format > SCHEMES[record.scheme].format:
         raise LedgerError(f"{record.name} was marked by a newer Ownmark. Upgrade to read it.")
-    content = record.key(key).unseal(ledger.sealed(record))
-    if hashlib.sha256(content).hexdigest() != record.digest:
+    content = record.key(key).unseal(ledger.sealed(record, digest))
+    if hashlib.sha256(content).hexdigest() != digest:
         raise LedgerError(f"A sealed file of {record.name} was swapped for another.")
     return content
 
@@ -42,8 +44,12 @@ def draw(
     recipients: Sequence[str],
     make_patterns: Callable[[Key], bytes],
     message: str | None = None,
+    parts: Sequence[bytes] = (),
 ) -> tuple[bytes, list[Draw]]:
-    """The source's patterns and each recipient's draw. A rerun gets those of the first run."""
+    """The source's patterns and each recipient's draw. A rerun gets those of the first run.
+
+    `parts` are sealed beside new patterns.
+    """
     scope = SHARED if SCHEMES[scheme].kind == "image" else source
     base = SCHEMES[scheme].patterns
     with ledger.exclusive():
@@ -63,7 +69,8 @@ def draw(
                 digest=hashlib.sha256(patterns).hexdigest(),
             )
             fresh.append(record)
-            sealed[record.digest] = record.key(key).seal(patterns)
+            for part in (patterns, *parts):
+                sealed[hashlib.sha256(part).hexdigest()] = record.key(key).seal(part)
         subject: dict[str, Any] = record.subject() | {"source": source, "scheme": scheme}
         subject.update(format=SCHEMES[scheme].format, message=message)
         draws = [

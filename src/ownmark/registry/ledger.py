@@ -19,10 +19,20 @@ from ownmark.errors import LedgerError, StoreError, VaultError, cause
 from ownmark.keys import Key, PublicKey
 from ownmark.media.files import write_atomically
 from ownmark.registry.index import Index
-from ownmark.registry.records import Draw, Entry, Issue, Original, Patterns, Record, Refusal
+from ownmark.registry.records import (
+    Decoder,
+    Draw,
+    Entry,
+    Issue,
+    Original,
+    Patterns,
+    Record,
+    Refusal,
+    Sealed,
+)
 from ownmark.registry.store import Store
 
-R = TypeVar("R", Patterns, Original, Draw, Issue, Refusal)
+R = TypeVar("R", Patterns, Original, Decoder, Draw, Issue, Refusal)
 
 MEMORY_FILE = "ledger.json"
 _EXPERIMENT_PREFIX = "ownmark-ledger-"
@@ -76,10 +86,11 @@ class Ledger:
     def count(self, kind: type[R], **where: str | None) -> int:
         return self._index.count(**_stated(kind, where))
 
-    def sealed(self, record: Patterns | Original) -> bytes:
+    def sealed(self, record: Sealed, part: str) -> bytes:
+        """The file with the digest `part`, from the record's entry."""
         places = self._index.find(kind=record.kind, name=record.name, source=record.source)
         digest = next(d for d, position in places if self._entry(d).records[position] == record)
-        return self._fetch(digest, f"{record.digest}.sealed")
+        return self._fetch(digest, f"{part}.sealed")
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

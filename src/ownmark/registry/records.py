@@ -30,7 +30,7 @@ class _Sealed(_Record, frozen=True):
 
 
 class Patterns(_Sealed, frozen=True):
-    """What all copies of one model share, or all images of one name."""
+    """What all copies of one model or document share, or all images of one name."""
 
     kind: Literal["patterns"] = "patterns"
 
@@ -41,6 +41,13 @@ class Original(_Sealed, frozen=True):
     kind: Literal["original"] = "original"
     step: int  # its pixels to one of the pattern's
     unmarked: bool  # whether it was searched for an earlier mark
+
+
+class Decoder(_Sealed, frozen=True):
+    """The blind reader's decoder, as tuned on the owner's scans."""
+
+    kind: Literal["decoder"] = "decoder"
+    seen: tuple[str, ...]  # the copies whose bits it was trained on
 
 
 class Draw(_Record, frozen=True):
@@ -91,7 +98,8 @@ class Refusal(_Record, frozen=True):
     reason: str
 
 
-Record = Annotated[Patterns | Original | Draw | Issue | Refusal, Field(discriminator="kind")]
+Sealed = Patterns | Original | Decoder
+Record = Annotated[Sealed | Draw | Issue | Refusal, Field(discriminator="kind")]
 
 
 class Entry(BaseModel, frozen=True):

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from ownmark.errors import UsageError
 
-Kind = Literal["model", "image"]
+Kind = Literal["model", "image", "document"]
 
 
 class Scheme(NamedTuple):
@@ -19,6 +19,7 @@ SCHEMES = {
     "wm-class": Scheme("model", 1, "trigger"),
     "ring": Scheme("image", 1, "ring"),
     "rdwt": Scheme("image", 1, "ring", message=True),
+    "font": Scheme("document", 1, "font"),
 }
 """The first of a kind is its default."""
 

@@ -39,6 +39,7 @@ class Finding:
     notes: tuple[str, ...] = ()
     run_id: str | None = None
     report: str | None = None
+    owner_report: str | None = None  # of a document: it shows the page, so it is not logged
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": 1, **asdict(self)}
@@ -55,7 +56,7 @@ class Finding:
         if self.verdict is Verdict.MATCH:
             copies = "copy" if len(self.matches) == 1 else "copies"
             recipients = " and ".join(dict.fromkeys(match.recipient for match in self.matches))
-            asset = PurePath(self.matches[0].source).name if "nc" in self.scores else self.name
+            asset = PurePath(self.matches[0].source).name if "pilot" in self.scores else self.name
             return f"Derives from the {copies} of {asset} issued to {recipients}."
         if self.verdict is Verdict.NO_MATCH:
             return "No evidence that it derives from any copy in the ledger."
@@ -70,7 +71,11 @@ class Finding:
                 lines.append(f"{agreed}; by chance, at most 1e{ceil(self.log10_p)}.")
             else:
                 lines.append(f"{agreed} with the closest copy, too few to name it.")
-        if self.matches and "nc" in self.scores:
+        if "page" in self.scores:
+            read = f"Page {self.scores['page']} of {self.name}; {self.scores['glyphs']} glyphs read"
+            chance = f", nc {self.scores['nc']:.2f}; by chance, at most 1e{ceil(self.log10_p)}"
+            lines.append(f"{read}{chance * bool(self.matches)}.")
+        elif self.matches and "nc" in self.scores:
             undone = f"turned {self.scores['rotation']:g}°, scaled to {self.scores['scale']:.0%}"
             lines.append(
                 f"It was {'mirrored, ' * int(self.scores['mirrored'])}{undone}; "
@@ -81,7 +86,9 @@ class Finding:
                 f"'WM' for {self.scores['wm_rate']:.1%} of stamped images (never evidence)."
             )
         lines += [f"Message: {self.message}"] * bool(self.message)
-        return "\n  ".join([*lines, *self.notes, *[f"Report: {self.report}"] * bool(self.report)])
+        reports = {"Report": self.report, "With the page (private)": self.owner_report}
+        links = (f"{title}: {place}" for title, place in reports.items() if place)
+        return "\n  ".join([*lines, *self.notes, *links])
 
 
 def exit_status(verdicts: Iterable[Verdict]) -> int:

@@ -18,7 +18,7 @@ from ownmark.schemes.rdwt.reading import Detection, detect
 from ownmark.schemes.ring import informed, likeness, reading, views
 from ownmark.schemes.ring.reading import Reading
 from ownmark.schemes.ring.template import Signs, Template, decode_address
-from ownmark.significance import DEFAULT_ALPHA, Rule, score_bound
+from ownmark.significance import DEFAULT_ALPHA, Rule, nc, score_bound
 from ownmark.verifiers.findings import Finding, Match, Verdict
 
 READABLE_SIDE = 200
@@ -114,11 +114,16 @@ def examine(
     alpha: float = DEFAULT_ALPHA,
     original: informed.Original | None = None,
     quickly: bool = False,
+    schemes: int = 1,
 ) -> Examination:
-    """`original` must be known to be unmarked: subtracting a copy would inject its bits."""
+    """`original` must be known to be unmarked: subtracting a copy would inject its bits.
+
+    `schemes` counts the kinds of mark that this suspect is tested for, which share alpha.
+    """
     copies = sum(sum(target.copies.values()) for target in targets)
     # Every copy and alignment is counted before any is scored, even if an address picks one.
-    rule = Rule(alpha, copies * (reading.ALIGNMENTS + (informed.ALIGNMENTS if original else 0)))
+    alignments = reading.ALIGNMENTS + (informed.ALIGNMENTS if original else 0)
+    rule = Rule(alpha, schemes * copies * alignments)
     trials: list[_Trial] = []
     for target, each in _readings(picture, targets, original, quickly):
         trials.append(_score(target, each, rule))
@@ -201,7 +206,7 @@ def _score(target: Target, each: Reading, rule: Rule) -> _Trial:
         addressed = trial.against(trial.address, rule) if trial.address else trial
         if (
             rule.accuses(addressed.bound)
-            and reading.nc(addressed.ranked[0][2], trial.scores) >= _UNMIXED_NC
+            and nc(addressed.ranked[0][2], trial.scores) >= _UNMIXED_NC
         ):
             return addressed
         trials.append(trial)
@@ -214,7 +219,7 @@ def _score(target: Target, each: Reading, rule: Rule) -> _Trial:
 
 def _scored(finding: Finding, trial: _Trial) -> Finding:
     bits = trial.ranked[0][2]
-    scores = {"nc": reading.nc(bits, trial.scores), "pilot": trial.reading.chips.pilot}
+    scores = {"nc": nc(bits, trial.scores), "pilot": trial.reading.chips.pilot}
     if trial.detection:
         lmp = bits @ trial.scores / (np.linalg.norm(trial.scores) or 1)
         scores |= {"lmp": float(lmp), "gamma": trial.detection.gamma}

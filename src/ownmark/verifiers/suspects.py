@@ -40,10 +40,10 @@ def describe(thing: Any) -> str:
 
 
 def expand(location: str) -> list[str]:
-    """The models and images under a folder; anything else stands for itself."""
+    """The models, images and PDFs under a folder; anything else stands for itself."""
     if not location or not os.path.isdir(location):  # noqa: PTH112 (a URL can be too long a path)
         return [location]
-    found, suffixes = [], (*model_files.SUFFIXES, *forms.FORM_OF_SUFFIX)
+    found, suffixes = [], (*model_files.SUFFIXES, *forms.FORM_OF_SUFFIX, ".pdf")
     for folder, folders, names in os.walk(location):
         if model_files.MANIFEST in names:
             found.append(folder)

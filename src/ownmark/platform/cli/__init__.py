@@ -12,17 +12,18 @@ from ownmark.platform.cli.listing import list_copies
 from ownmark.platform.cli.mark import mark
 from ownmark.platform.cli.stress import stress
 from ownmark.platform.cli.train import train
+from ownmark.platform.cli.tune import tune
 from ownmark.platform.cli.verify import verify
 
 app = typer.Typer(
-    help="Is this model or image ours, and whose copy leaked?",
+    help="Is this model, image or document ours, and whose copy leaked?",
     epilog="Exit status: 0 done or match, 1 no match, 2 error, 3 inconclusive. "
     "OWNMARK_HOME names the vault, and MLFLOW_TRACKING_URI names MLflow.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
 )
-for verb in (demo, train, mark, verify, stress):
+for verb in (demo, train, mark, verify, stress, tune):
     app.command()(verb)
 app.command("list")(list_copies)
 

@@ -15,7 +15,7 @@ def demo(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Mark, leak and trace a model and a picture, in a vault of its own."""
+    """Mark, leak and trace a model, a picture and a document, in a vault of its own."""
     from ownmark.errors import require_torch
     from ownmark.platform.cli.terminal import reporting
 

@@ -2,14 +2,15 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ownmark.platform.cli.options import MODELS, Factory, Json
+from ownmark.platform.cli.options import DOCUMENTS, MODELS, Factory, Json, Password
 
 _INPUT = "The model's input (found by trying it, unless stated)"
 
 
 def mark(
     source: Annotated[
-        str, Argument(help="A photo, a scene, or a torch model's file or MLflow URI.")
+        str,
+        Argument(help="A photo, a scene, a PDF, a .txt, or a torch model's file or MLflow URI."),
     ],
     data: Annotated[
         str | None,
@@ -25,10 +26,10 @@ def mark(
         Option(help="A file. Default: marked/{to}/{file}, or models:/{name}-{to} for a model."),
     ] = None,
     name: Annotated[
-        str | None, Option(help="The asset's name. Default: the model's, or images.")
+        str | None, Option(help="The asset's name. Default: the source's, or images.")
     ] = None,
     scheme: Annotated[
-        str | None, Option(help="ring or rdwt for images; trigger or wm-class for models.")
+        str | None, Option(help="ring or rdwt for images; trigger or wm-class for models; font.")
     ] = None,
     message: Annotated[str | None, Option(help="Up to 20 bytes, for rdwt to carry.")] = None,
     max_drop: Annotated[
@@ -40,7 +41,7 @@ def mark(
     ] = None,
     factory: Factory = None,
     force: Annotated[
-        bool, Option("--force", help="Replace files, and mark an image that is already a copy.")
+        bool, Option("--force", help="Replace files, and mark a file that is already a copy.")
     ] = False,
     layout: Annotated[
         str | None, Option(help="nchw, nhwc, nhw or flat.", rich_help_panel=_INPUT)
@@ -57,6 +58,11 @@ def mark(
     ] = None,
     max_change: Annotated[
         float | None, Option(help="The most that any value may change.", rich_help_panel="Scenes")
+    ] = None,
+    password: Password = None,
+    font: Annotated[
+        str | None,
+        Option(help="A font's file or name, to set a .txt in.", rich_help_panel=DOCUMENTS),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -85,6 +91,8 @@ def mark(
             bands=bands,
             max_change=max_change,
             message=message,
+            password=password,
+            font=font,
         ):
             if isinstance(result, Failure):
                 failed = True

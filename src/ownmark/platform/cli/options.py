@@ -4,10 +4,14 @@ from typing import Annotated
 
 from typer import Option
 
-MODELS = "Models"
+MODELS, DOCUMENTS = "Models", "Documents"
 
 Json = Annotated[bool, Option("--json", help="Print one JSON line per result.")]
 Alpha = Annotated[float, Option(help="Chance of a false match, per suspect.")]
+Password = Annotated[
+    str | None,
+    Option(envvar="OWNMARK_PASSWORD", help="Opens an encrypted PDF.", rich_help_panel=DOCUMENTS),
+]
 Factory = Annotated[
     str | None,
     Option(

@@ -2,12 +2,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ownmark.platform.cli.options import MODELS, Alpha, Factory, Json
+from ownmark.platform.cli.options import DOCUMENTS, MODELS, Alpha, Factory, Json, Password
 
 
 def verify(
     suspects: Annotated[
-        list[str], Argument(help="Images, model files, folders, MLflow URIs or URLs.")
+        list[str], Argument(help="Images, PDFs, model files, folders, MLflow URIs or URLs.")
     ],
     name: Annotated[str | None, Option(help="Test only the copies of this asset.")] = None,
     scheme: Annotated[
@@ -35,6 +35,11 @@ def verify(
     early_stop: Annotated[
         bool, Option(help="Stop querying a URL at the first match.", rich_help_panel=MODELS)
     ] = True,
+    blind: Annotated[
+        bool,
+        Option("--blind", help="Read a whole page with no original.", rich_help_panel=DOCUMENTS),
+    ] = False,
+    password: Password = None,
     exit_zero: Annotated[
         bool, Option("--exit-zero", help="Exit 0 on any finding, and 2 on an error.")
     ] = False,
@@ -67,6 +72,8 @@ def verify(
                     factory=factory,
                     batch_size=batch_size,
                     early_stop=early_stop,
+                    blind=blind,
+                    password=password,
                 )
             except Exception as error:  # one bad suspect does not stop the others
                 finding = failure(describe(suspect), explain(error))

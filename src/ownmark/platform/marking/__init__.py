@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+DEFAULT_TEMPLATE = "marked/{to}/{file}"
+
 
 @dataclass(frozen=True)
 class Order:

@@ -1,12 +1,13 @@
 """The last step for a copy of any kind: record it, and only then let it appear."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-from ownmark.errors import OutputError, OwnmarkError
+from ownmark.errors import OutputError, OwnmarkError, RefusedError
 from ownmark.keys import Key
 from ownmark.media.files import sha256_of, write_atomically
 from ownmark.platform.copies import Copy, Failure
@@ -14,6 +15,8 @@ from ownmark.registry import models
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Record, Refusal
 from ownmark.registry.runs import Run
+
+_BATCH_SECONDS, _BATCH_COPIES = 2, 100  # the most tags that MLflow logs at once
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,27 @@ class Handover:
     force: bool
     _steps: Iterator[int] = field(default_factory=count)
 
+    def in_batches(
+        self,
+        draws: Iterable[Draw],
+        make: Callable[[Draw], Made],
+        deliver: Callable[[list[Made]], list[Copy | Failure]] | None = None,
+    ) -> Iterator[Copy | Failure]:
+        """Quick copies share a ledger entry, which takes longer to write than one of them."""
+        deliver = deliver or self.deliver
+        batch: list[Made] = []
+        due = time.monotonic() + _BATCH_SECONDS
+        for draw in draws:
+            try:
+                batch.append(make(draw))
+            except (RefusedError, OutputError) as error:
+                yield self.refuse(draw, error)
+            if batch and (time.monotonic() > due or len(batch) == _BATCH_COPIES):
+                yield from deliver(batch)
+                batch, due = [], time.monotonic() + _BATCH_SECONDS
+        if batch:
+            yield from deliver(batch)
+
     def deliver(
         self,
         copies: Sequence[Made],
@@ -59,7 +83,14 @@ class Handover:
             for made in copies
         ]
         self.ledger.append(self.key, [*records, *issues], sealed)
-        return [self._publish(made, issue) for made, issue in zip(copies, issues, strict=True)]
+        results = [self._publish(made, issue) for made, issue in zip(copies, issues, strict=True)]
+        issued = [result for result in results if isinstance(result, Copy)]
+        self.run.log(
+            tags={f"copy.{each.copy}": f"{each.recipient}: {each.output}" for each in issued}
+        )
+        for quality, _ in groupby(each.quality for each in issued):  # a document's are all alike
+            self.run.log(metrics=quality, step=next(self._steps))
+        return results
 
     def refuse(self, draw: Draw, error: OwnmarkError) -> Failure:
         reason = f"No copy for {draw.recipient}: {error}"
@@ -80,8 +111,6 @@ class Handover:
                 write_atomically(Path(output), made.staged, replace=self.force)
         except OutputError as error:
             return self.refuse(made.draw, error)
-        tags = {f"copy.{issue.copy_id}": f"{issue.recipient}: {output}"}
-        self.run.log(metrics=made.quality, tags=tags, step=next(self._steps))
         return replace(Copy.of(issue, made.model), output=output)
 
     def _subject(self, draw: Draw) -> dict[str, Any]:

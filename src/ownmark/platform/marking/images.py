@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,14 +10,14 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ownmark import progress
-from ownmark.errors import DataError, OutputError, RefusedError, UsageError
+from ownmark.errors import DataError, RefusedError, UsageError
 from ownmark.keys import Key
 from ownmark.media import forms, photos, pictures
 from ownmark.media.brightness import Picture
 from ownmark.media.files import sha256_of
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
-from ownmark.platform.marking import Order, outputs
+from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs
 from ownmark.platform.marking.handover import Handover, Made
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
@@ -31,20 +30,18 @@ from ownmark.schemes.ring import reading
 from ownmark.schemes.ring.embedding import MIN_SIDE
 from ownmark.schemes.ring.photos import PhotoMarker
 from ownmark.schemes.ring.template import ADDRESS_BYTES, Pattern, Template
-from ownmark.significance import score_bound
+from ownmark.significance import nc, score_bound
 from ownmark.verifiers import suspects
 from ownmark.verifiers.images import earlier_mark
 
 if TYPE_CHECKING:
     from ownmark.schemes.ring.scenes import SceneMarker
 
-DEFAULT_TEMPLATE = "marked/{to}/{file}"
 READ_BACK = -20
 """The log10 chance that a copy must reach as saved: 1e-9 among a million copies, with room."""
 
 # Once a picture must exceed its budget, it gets enough to outlive an edit too.
 _ATTEMPTS = ((1, READ_BACK), (1.35, -32), (1.8, -32), (2.4, READ_BACK))
-_BATCH_SECONDS = 2
 
 
 def mark_image(
@@ -103,20 +100,14 @@ def mark_image(
                     recorded.extend(records)
                 return handover.deliver(batch, records, sealed)
 
-            # Quick copies share a ledger entry, which takes longer to write than one of them.
-            batch: list[Made] = []
-            due = time.monotonic() + _BATCH_SECONDS
-            for draw in drawn if scene else progress.track(drawn, f"Marking {path.name}"):
+            def make(draw: Draw) -> Made:
                 place = places[draw.recipient]
                 staged = Path(scratch, draw.copy_id + Path(place).suffix)
-                try:
-                    quality = _make(marker, _mark_for(draw, template, key), staged)
-                    batch.append(Made(draw, staged, place, quality, sidecars=sidecars[place]))
-                except (RefusedError, OutputError) as error:
-                    yield handover.refuse(draw, error)
-                if batch and (time.monotonic() > due or draw is drawn[-1]):
-                    yield from deliver(batch)
-                    batch, due = [], time.monotonic() + _BATCH_SECONDS
+                quality = _make(marker, _mark_for(draw, template, key), staged)
+                return Made(draw, staged, place, quality, sidecars=sidecars[place])
+
+            each = drawn if scene else progress.track(drawn, f"Marking {path.name}")
+            yield from handover.in_batches(each, make, deliver)
 
 
 def _plan(
@@ -205,7 +196,7 @@ def _make(marker: "PhotoMarker | SceneMarker", mark: Mark, staged: Path) -> dict
         quality, view = marker.write(mark, boost, staged)
         scores = mark.read_back(reading.as_issued(view, mark.template))
         if scores is not None and (bound := float(score_bound(mark.test_bits, scores))) <= needed:
-            quality |= {"nc": reading.nc(mark.test_bits, scores), "log10_p": bound}
+            quality |= {"nc": nc(mark.test_bits, scores), "log10_p": bound}
             return {name: float(f"{value:.6g}") for name, value in quality.items()}
     raise RefusedError(
         "the mark does not read back. The picture has too little room for one: it is small and "

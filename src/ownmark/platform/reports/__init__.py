@@ -1,5 +1,7 @@
 """The one-page report of a verification, for a reader who is no statistician."""
 
+import base64
+import io
 from datetime import UTC, datetime
 from math import floor
 from typing import Any
@@ -31,3 +33,13 @@ def page(kind: str, finding: Finding, ledger: Ledger, **details: Any) -> str:
         now=datetime.now(UTC),
         **details,
     )
+
+
+def inline(plane: Any) -> str:
+    from PIL import Image
+
+    from ownmark.media.brightness import as_bytes
+
+    file = io.BytesIO()
+    Image.fromarray(as_bytes(plane)).save(file, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

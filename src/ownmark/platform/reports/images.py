@@ -1,15 +1,10 @@
 """The report on an image. It shows only what the suspect itself holds."""
 
-import base64
-import io
-from typing import Any
-
 import cv2
 import numpy as np
-from PIL import Image
 
-from ownmark.media.brightness import Grey, Picture, Plane, as_bytes, reduced, whole
-from ownmark.platform.reports import page
+from ownmark.media.brightness import Grey, Picture, Plane, reduced, whole
+from ownmark.platform.reports import inline, page
 from ownmark.platform.reports.detection import plots
 from ownmark.registry.ledger import Ledger
 from ownmark.schemes.ring import views
@@ -38,10 +33,10 @@ def render(finding: Finding, ledger: Ledger, examination: Examination, picture: 
         copies=examination.copies,
         size=picture.size,
         informed=bool(reading and reading.informed),
-        preview=_inline(preview),
+        preview=inline(preview),
         plots=examination.detection and plots(examination.detection, finding.scores["lmp"]),
         partial=not all_of_it,
-        spectrum=min(picture.size) >= _LEAST_SPECTRUM and _inline(_drawn(view.spectrum, reach)),
+        spectrum=min(picture.size) >= _LEAST_SPECTRUM and inline(_drawn(view.spectrum, reach)),
         ellipse=None if ellipse is None else " ".join(f"{v / reach:.4f}" for v in ellipse.T.flat),
     )
 
@@ -52,9 +47,3 @@ def _drawn(spectrum: Spectrum, reach: float) -> Plane:
     y, x = np.mgrid[-reach : reach : _SIDE * 1j, -reach : reach : _SIDE * 1j].astype(np.float32)
     power = spectrum.at(cv2.dilate(spectrum.power, np.ones(cell)), x, y)
     return np.asarray(30 + 110 * np.log(np.maximum(power, 2) / 2).clip(0, 2) ** 2 / 2, np.float32)
-
-
-def _inline(plane: Any) -> str:
-    file = io.BytesIO()
-    Image.fromarray(as_bytes(plane)).save(file, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

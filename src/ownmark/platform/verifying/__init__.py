@@ -21,15 +21,21 @@ class Inquiry:
     name: str | None
     scheme: str | None
     alpha: float
+    blind: bool = False
+
+
+def has_copies(ledger: Ledger, kind: Kind, name: str | None, scheme: str | None = None) -> bool:
+    schemes = [each for each in schemes_of(kind) if scheme in (None, each)]
+    return any(ledger.count(Issue, name=name, scheme=each) for each in schemes)
 
 
 def require_copies(
     home: Home, ledger: Ledger, kind: Kind, name: str | None, scheme: str | None = None
 ) -> None:
     """With nothing to test against, no suspect may be cleared."""
-    schemes = [scheme] if scheme else schemes_of(kind)
-    if any(ledger.count(Issue, name=name, scheme=each) for each in schemes):
+    if has_copies(ledger, kind, name, scheme):
         return
+    schemes = [scheme] if scheme else schemes_of(kind)
     names = sorted({issue.name for each in schemes for issue in ledger.find(Issue, scheme=each)})
     what = f"{scheme} {kind}" if scheme else kind
     raise LedgerError(

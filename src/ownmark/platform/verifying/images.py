@@ -1,4 +1,4 @@
-"""Verify an image."""
+"""Verify an image, as a marked picture and as a picture of a marked document."""
 
 import os
 from collections.abc import Iterator
@@ -17,10 +17,11 @@ from ownmark.media.brightness import Grey, Picture
 from ownmark.media.files import sha256_of
 from ownmark.platform.home import Home
 from ownmark.platform.reports.images import render
-from ownmark.platform.verifying import Inquiry, logged, require_copies
+from ownmark.platform.verifying import Inquiry, has_copies, logged, require_copies
 from ownmark.registry.draws import IMAGES
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Original
+from ownmark.schemes import SCHEMES
 from ownmark.schemes.ring import informed
 from ownmark.schemes.ring.embedding import step_for
 from ownmark.verifiers import suspects
@@ -34,19 +35,43 @@ def verify_image(
     key, label = home.key(), suspects.describe(thing)
     try:
         ledger = home.ledger()
-        require_copies(home, ledger, "image", inquiry.name, inquiry.scheme)
+        as_page = not original and has_copies(ledger, "document", inquiry.name, inquiry.scheme)
+        if not as_page:
+            kind = SCHEMES[inquiry.scheme].kind if inquiry.scheme else "image"
+            require_copies(home, ledger, kind, inquiry.name, inquiry.scheme)
     except (LedgerError, StoreError) as error:
         if finding := _by_key_alone(key, thing, inquiry, error):
             return finding
         raise
-    targets = load_targets(key, ledger, inquiry.name, inquiry.scheme)
+    as_picture = has_copies(ledger, "image", inquiry.name, inquiry.scheme)
+    schemes = as_page + as_picture
     with (
         opened(thing) as (picture, digest),
         _unmarked(key, ledger, original) if original else nullcontext() as source,
     ):
+        if as_page:
+            from ownmark.platform.verifying import documents
+
+            suspect = documents.picture_suspect(picture, label)
+            shelf, page = documents.examined(home, ledger, suspect, inquiry, schemes)
+            if page.finding.matches or not as_picture:
+                return documents.reported(home, shelf, page, digest)
+        targets = load_targets(key, ledger, inquiry.name, inquiry.scheme)
         examination = examine(
-            key, ledger, targets, picture, label, alpha=inquiry.alpha, original=source
+            key,
+            ledger,
+            targets,
+            picture,
+            label,
+            alpha=inquiry.alpha,
+            original=source,
+            schemes=schemes,
         )
+        # An image's report shows the suspect in clear, so a page of ours gets the document's.
+        if as_page and page.readings and not examination.finding.name:
+            if examination.finding.reason and not page.finding.reason:
+                page = replace(page, finding=page.finding.doubted(examination.finding.reason))
+            return documents.reported(home, shelf, page, digest)
         return logged(
             home,
             replace(examination.finding, sha256=digest),
@@ -57,7 +82,7 @@ def verify_image(
 def _by_key_alone(key: Key, thing: Any, inquiry: Inquiry, fault: Exception) -> Finding | None:
     name = inquiry.name or IMAGES
     with opened(thing) as (picture, digest):
-        payload = message_by_key(key, name, picture) if inquiry.scheme != "ring" else None
+        payload = message_by_key(key, name, picture) if inquiry.scheme in (None, "rdwt") else None
     if payload is None:
         return None
     return Finding(

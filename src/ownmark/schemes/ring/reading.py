@@ -12,7 +12,7 @@ from ownmark.schemes.ring import ellipse, search, views
 from ownmark.schemes.ring.alignment import Aligner, Alignment
 from ownmark.schemes.ring.chips import Chips, demodulate, residual
 from ownmark.schemes.ring.search import Maps, Spectrum
-from ownmark.schemes.ring.template import TILE, Signs, Template
+from ownmark.schemes.ring.template import TILE, Template
 from ownmark.schemes.ring.views import View
 
 ALIGNMENTS = 8
@@ -59,12 +59,6 @@ class Reading:
             "stretch": round(float(longest / shortest), 3),
             "mirrored": int(mirrored),
         }
-
-
-def nc(test_bits: Signs, scores: NDArray[np.floating]) -> float:
-    """The paper's equation 23, on bits of 0 and 1. All ones would get 0.7, so it never decides."""
-    ours, read = test_bits > 0, scores > 0
-    return float((ours & read).sum() / np.sqrt(max(ours.sum() * read.sum(), 1)))
 
 
 def readings(picture: Picture, template: Template, quickly: bool = False) -> Iterator[Reading]:

@@ -1,0 +1,1 @@
+"""Font programs, read as outlines and written from them."""

@@ -1,0 +1,95 @@
+"""The reports on a document. Only the owner's shows the page or the suspect."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ownmark.media.brightness import reduced, shrunk
+from ownmark.media.pdf.master import Master
+from ownmark.media.pdf.rendering import pages_of
+from ownmark.platform.reports import inline, page
+from ownmark.schemes.font import record
+from ownmark.schemes.font.bits import Code
+from ownmark.schemes.font.informed import Reading
+from ownmark.schemes.font.preparing import Marks
+from ownmark.verifiers.documents import Examination, Hit
+from ownmark.verifiers.findings import Finding
+from ownmark.verifiers.shelf import Shelf
+
+_DPI, _SUSPECT_SIDE, _MARGIN = 110, 520, 14
+_SURE = 2.2  # log odds: nine to one
+_GRADES = (
+    ("agrees", "#1668c7", 0.42),
+    ("leans towards it", "#1668c7", 0.16),
+    ("leans against it", "#e8710a", 0.25),
+    ("disagrees", "#e8710a", 0.6),
+)
+
+
+def in_clear(finding: Finding, shelf: Shelf, examination: Examination, **shown: Any) -> str:
+    hits = examination.hits
+    return page(
+        "document",
+        finding,
+        shelf.ledger,
+        copies=examination.copies,
+        documents=len(shelf.records),
+        agreeing=int((hits[0].signs * hits[0].scores > 0).sum()) if hits else None,
+        private=bool(examination.readings),
+        shown=shown,
+    )
+
+
+def for_owner(finding: Finding, shelf: Shelf, examination: Examination) -> str:
+    hit = examination.hits[0] if examination.hits else None
+    reading = (hit.readings if hit else examination.readings)[0]
+    packed = shelf.master(reading.document)
+    content = record.unpacked(Marks, packed).plain or record.unpacked(Master, packed).pdf
+    with pages_of(content, "The original") as pages:
+        picture, scale = pages.picture(reading.page, _DPI)
+    size = np.array(picture.shape[::-1]) / scale
+    quads = _quads(shelf, reading)
+    corners = quads.reshape(-1, 2)
+    low, high = corners.min(0) - _MARGIN, corners.max(0) + _MARGIN
+    suspect = reading.brightness
+    factor = max(max(suspect.shape) / _SUSPECT_SIDE, 1)
+    return in_clear(
+        finding,
+        shelf,
+        examination,
+        page=inline(picture),
+        size=size.round(2).tolist(),
+        outline=_path(cv2.convexHull(corners.astype(np.float32)).reshape(1, -1, 2)),
+        close_up=" ".join(f"{v:.1f}" for v in (*low, *(high - low))),
+        suspect=inline(shrunk(suspect, reduced((suspect.shape[1], suspect.shape[0]), factor))),
+        grades=_graded(shelf, hit, reading, quads) if hit else [],
+    )
+
+
+def _quads(shelf: Shelf, reading: Reading) -> NDArray[np.float64]:
+    """(glyphs, 4, 2), on the page."""
+    layout = shelf.library.layout(reading.document)
+    shapes = shelf.library.indexes[reading.document].shapes[reading.glyphs]
+    (left, top), (right, bottom) = np.moveaxis(record.boxes_of(layout.windows[shapes]), 0, 2)
+    corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    matrices = layout.matrices[reading.glyphs]
+    return np.stack([record.on_page(np.stack(each, 1), matrices) for each in corners], 1)
+
+
+def _graded(
+    shelf: Shelf, hit: Hit, reading: Reading, quads: NDArray[np.float64]
+) -> list[dict[str, Any]]:
+    signs = Code(reading.slots).signs(hit.draw.key(shelf.key), hit.draw.patterns)
+    grades = np.digitize(-signs * reading.scores, [-_SURE, 0, _SURE])
+    return [
+        {"name": name, "colour": colour, "opacity": opacity, "count": len(own), "path": _path(own)}
+        for grade, (name, colour, opacity) in enumerate(_GRADES)
+        for own in [quads[grades == grade]]
+    ]
+
+
+def _path(polygons: NDArray[Any]) -> str:
+    one = "M" + "%.1f %.1f " * polygons.shape[1] + "z"
+    return str(one * len(polygons) % tuple(polygons.ravel().tolist()))

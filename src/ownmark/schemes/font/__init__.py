@@ -1,0 +1,1 @@
+"""Twin fonts: each printed glyph holds one keyed bit."""

@@ -1,0 +1,177 @@
+"""Lay a page over a picture, by growing outwards from one run of matched glyphs.
+
+The map from page to picture is a polynomial with a prior that favours flat paper. It knows how
+sure it is at each glyph, so each round matches only those that it can already place.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from ownmark.media.brightness import Plane
+from ownmark.schemes.font import record
+from ownmark.schemes.font.search import RUN_LENGTHS, Library, Rows, Seed, seeds
+from ownmark.schemes.font.signatures import signatures
+from ownmark.schemes.font.views import View
+
+Points = NDArray[np.float64]
+
+_POWERS = np.array([(x, degree - x) for degree in range(6) for x in range(degree, -1, -1)])
+_REACH = 30  # em: the unit of the polynomial's variables
+_PRIOR = np.array([100, 0.1, 0.06, 0.02, 0.005, 0.001])[_POWERS.sum(1)] * _REACH  # em, by degree
+_NOISE = 0.04  # em, of a cut's centre
+_LEAST_MATCHED, _LEAST_LIKENESS, _ALIKE, _SURELY = 12, 0.6, 0.55, 0.72
+_BEYOND_A_PHRASE = 60
+_TRIES, _ROUNDS, _PARTS, _RIVALS = 32, 40, 4, 6
+
+
+@dataclass(frozen=True)
+class Warp:
+    """From points on a page to pixels."""
+
+    origin: Points
+    unit: float
+    terms: Points  # (powers, 2)
+    doubt: Points  # the covariance of either column of `terms`, in em squared
+
+    @classmethod
+    def fit(cls, page: Points, pixels: Points, em: float) -> "Warp":
+        origin, unit = page.mean(0), _REACH * em
+        terms = _terms((page - origin) / unit)
+        source, target = ((p - p.mean(0)) @ (1, 1j) for p in (page / unit, pixels))
+        turn = np.vdot(source, target) / (np.vdot(source, source).real + 1e-12)
+        flat = np.zeros((len(_POWERS), 2))
+        flat[:3] = pixels.mean(0), (turn.real, turn.imag), (-turn.imag, turn.real)
+        doubt = np.linalg.inv(terms.T @ terms / _NOISE**2 + np.diag(_PRIOR**-2.0))
+        return cls(
+            origin, unit, flat + doubt @ terms.T @ (pixels - terms @ flat) / _NOISE**2, doubt
+        )
+
+    def __call__(self, page: Points) -> Points:
+        return np.asarray(_terms((page - self.origin) / self.unit) @ self.terms)
+
+    def spread(self, page: Points) -> Points:
+        """In em."""
+        terms = _terms((page - self.origin) / self.unit)
+        return np.asarray(np.sqrt(np.abs(((terms @ self.doubt) * terms).sum(1))))
+
+    def slopes(self, page: Points) -> Points:
+        """(n, 2, 2): what a step of one point in x and in y becomes."""
+        return np.stack([self(page + step / 2) - self(page - step / 2) for step in np.eye(2)], 1)
+
+
+@dataclass(frozen=True)
+class Placement:
+    document: int
+    glyphs: Rows  # in the library: those of one page that the picture may show
+    matrices: Points  # (glyphs, 3, 2): from [x, y, 1] in em to the picture's pixels
+    cuts: Rows  # those that it explains
+    merit: int  # how many of them look just as they should
+
+
+def placements(library: Library, view: View) -> Iterator[list[Placement]]:
+    """For each page that the view shows, the best place and those that fit about as well."""
+    cuts = view.cuts
+    if len(cuts) < _LEAST_MATCHED:
+        return
+    near = KDTree(cuts.centres).query(cuts.centres, 5)[1]
+    looks = signatures(view.ink, cuts.centres, np.median(cuts.ems[near], 1), cuts.sizes, blur=0.6)
+    free = np.ones(len(cuts), bool)
+    for part in range(_PARTS):
+        grower = _Grower(library, view, looks, np.flatnonzero(free))
+        lengths = RUN_LENGTHS[: 1 if part else None]
+        tried = (grower.best(seeds(library, cuts, looks, free, length)) for length in lengths)
+        if not (found := next(filter(None, tried), None)):
+            return
+        yield found
+        free[found[0].cuts] = False
+        if free.sum() < max(0.15 * len(free), 30):
+            return
+
+
+class _Grower:
+    def __init__(self, library: Library, view: View, looks: Plane, free: Rows) -> None:
+        self._library, self._view, self._looks, self._free = library, view, looks, free
+        self._pixels = view.cuts.centres.astype(np.float64)
+        self._tree = KDTree(self._pixels[free])
+        self._tried: set[tuple[int, int]] = set()  # pairs of a cut and a glyph
+
+    def best(self, seeds: list[Seed]) -> list[Placement]:
+        found: list[Placement] = []
+        tries = 0
+        for seed in seeds:
+            if any((cut, seed.start + step) in self._tried for step, cut in enumerate(seed.cuts)):
+                continue
+            grown = self._grown(seed)
+            found = sorted(found + [grown] * bool(grown), key=lambda each: -each.merit)  # type: ignore[list-item]
+            tries += 1 + (len(grown.cuts) // 150 if grown else 0)
+            explained = len(found[0].cuts) / len(self._free) if found else 0
+            if tries >= (_TRIES // 4 if explained > 0.7 else _TRIES):
+                break
+        return [each for each in found[:_RIVALS] if each.merit >= 0.9 * found[0].merit]
+
+    def _grown(self, seed: Seed) -> Placement | None:
+        library = self._library
+        page, document = library.page_around(seed.start), library.document_of(seed.start)
+        if seed.start + len(seed.cuts) > page.stop:
+            return None
+        layout, start = library.layout(document), library.starts[document]
+        own = slice(page.start - start, page.stop - start)
+        matrices = layout.matrices[own].astype(np.float64)
+        middles = record.boxes_of(layout.windows[library.indexes[document].shapes[own]]).mean(1)
+        centres, shapes = record.on_page(middles, matrices), library.shapes[page.start : page.stop]
+        glyphs = seed.start - page.start + np.arange(len(seed.cuts))
+        em = float(np.median(record.ems_of(matrices[glyphs])))
+        cuts, glyphs = self._matched(centres, library.looks[shapes], em, seed.cuts, glyphs)
+        self._tried |= set(zip(cuts.tolist(), (glyphs + page.start).tolist(), strict=True))
+
+        # Where the page is the right one, a cut looks most like the very shape that it met.
+        kinds, kind = np.unique(shapes, return_inverse=True)
+        likeness = self._looks[cuts] @ library.looks[kinds].T
+        met = likeness[np.arange(len(cuts)), kind[glyphs]]
+        merit = int(((met > likeness.max(1) - 0.04) & (met > _LEAST_LIKENESS)).sum())
+        if merit < max(_LEAST_MATCHED, 0.45 * len(cuts)):
+            return None
+        if merit < _BEYOND_A_PHRASE:  # which any two documents may share
+            reach = 2.5 * float(np.median(self._view.cuts.ems[cuts]))
+            around = set().union(*self._tree.query_ball_point(self._pixels[cuts], reach))
+            if merit < 0.4 * len(around):
+                return None
+        warp = Warp.fit(centres[glyphs], self._view.in_picture(self._pixels[cuts]), em)
+        shows = np.flatnonzero(warp.spread(centres) < 0.12)
+        linear = matrices[shows, :2] @ warp.slopes(centres[shows])
+        origins = warp(centres[shows]) - np.einsum("ni,nij->nj", middles[shows], linear)
+        mapped = np.concatenate([linear, origins[:, None]], 1)
+        return Placement(document, shows + page.start, mapped, cuts, merit)
+
+    def _matched(
+        self, centres: Points, expected: Plane, em: float, cuts: Rows, glyphs: Rows
+    ) -> tuple[Rows, Rows]:
+        """From a few pairs of a cut and a glyph of the page, to all that follow from them."""
+        shown, least = float(np.median(self._view.cuts.ems[cuts])), len(cuts) - 2
+        for done in range(_ROUNDS):
+            warp = Warp.fit(centres[glyphs], self._pixels[cuts], em)
+            spread = warp.spread(centres)
+            placed = np.flatnonzero(spread < 0.3)
+            area = np.linalg.det(warp.slopes(centres[placed])) * (em / shown) ** 2
+            placed = placed[(area > 0.3) & (area < 3)]  # paper does not fold
+            distance, near = self._tree.query(warp(centres[placed]), 3)
+            near = self._free[near]
+            likeness = np.einsum("gkd,gd->gk", self._looks[near], expected[placed])
+            likeness[distance > shown * (0.14 + 2 * spread[placed, None])] = 0
+            chosen, likeness = near[np.arange(len(near)), likeness.argmax(1)], likeness.max(1)
+            good = np.flatnonzero(likeness > np.where(spread[placed] > 0.08, _SURELY, _ALIKE))
+            good = good[np.argsort(-likeness[good])]
+            cuts, first = np.unique(chosen[good], return_index=True)
+            before, glyphs = len(glyphs), placed[good[first]]
+            if len(glyphs) < least or (done > 1 and len(glyphs) <= before * 1.002):
+                break
+        return cuts, glyphs
+
+
+def _terms(points: Points) -> Points:
+    x, y = (np.vander(points[:, axis], 6, increasing=True) for axis in (0, 1))
+    return np.asarray(x[:, _POWERS[:, 0]] * y[:, _POWERS[:, 1]])

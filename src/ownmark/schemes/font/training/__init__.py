@@ -1,0 +1,1 @@
+"""Training of the three small networks that ship. `make weights` runs it."""
