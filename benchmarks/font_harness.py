@@ -83,7 +83,7 @@ class Sample:
 
     @classmethod
     def of(cls, content, name, seed=0, deform=deformation.twins):
-        index, layout, packed = prepare(content, name, None, deform)
+        _, index, layout, packed = prepare(content, name, None, deform)
         slots = record.unpacked(Marks, packed).slots
         bits = np.random.default_rng(seed).integers(2, size=len(slots)).astype(np.uint8)
         source, copy = FOLDER / f"{name}-source.pdf", FOLDER / f"{name}-{seed}.pdf"

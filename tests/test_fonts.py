@@ -69,7 +69,7 @@ def test_bits_go_down_one_column_and_then_the_next():
 @cache
 def master():
     pdfs.document(pdfs.type1c).save(file := io.BytesIO())
-    return record.unpacked(Master, preparing.prepare(file.getvalue(), "memo", None)[2])
+    return record.unpacked(Master, preparing.prepare(file.getvalue(), "memo", None)[-1])
 
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from([0, 0.02, 0.5, 1]))

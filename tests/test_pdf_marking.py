@@ -166,7 +166,7 @@ def test_a_subset_with_a_bad_table_is_marked_or_left_alone(tmp_path, tag, table)
     pdf.pages[0].Resources.Font.G = pdfs.truetype(pdf, pdfs.with_table(pdfs.dejavu(), tag, table))
     pdf.save(file := io.BytesIO())
     marks = preparing.record.unpacked(
-        preparing.Marks, preparing.prepare(file.getvalue(), "x", None)[2]
+        preparing.Marks, preparing.prepare(file.getvalue(), "x", None)[-1]
     )
     assert marks.share == 1 or "Test is left alone" in marks.notes[0]
     assert len(marks.slots) >= (GLYPHS if tag == "cmap" else 2 * GLYPHS)

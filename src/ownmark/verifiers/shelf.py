@@ -9,7 +9,7 @@ from ownmark.registry.draws import unseal
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Decoder, Draw, Issue, Patterns
 from ownmark.schemes.font import record
-from ownmark.schemes.font.record import Index, Layout
+from ownmark.schemes.font.record import Index, Layout, Manifest
 from ownmark.schemes.font.search import Library
 from ownmark.schemes.font.weights import Network, shipped
 
@@ -39,21 +39,20 @@ class Shelf:
         return list(dict.fromkeys(self.ledger.find(Patterns, name=self.name, scheme="font")))
 
     @cached_property
-    def library(self) -> Library:
-        indexes = [record.unpacked(Index, unseal(self.key, self.ledger, r)) for r in self.records]
+    def manifests(self) -> list[Manifest]:
+        return [record.unpacked(Manifest, self._part(n, None)) for n in range(len(self.records))]
 
+    @cached_property
+    def library(self) -> Library:
         @lru_cache(_LAYOUTS_KEPT)
         def layout(document: int) -> Layout:
-            digest = indexes[document].layout
-            return record.unpacked(
-                Layout, unseal(self.key, self.ledger, self.records[document], digest)
-            )
+            return record.unpacked(Layout, self._part(document, self.manifests[document].layout))
 
-        return Library(indexes, layout)
+        indexes = (self._part(n, each.index) for n, each in enumerate(self.manifests))
+        return Library([record.unpacked(Index, each) for each in indexes], layout)
 
     def master(self, document: int) -> bytes:
-        digest = self.library.indexes[document].master
-        return unseal(self.key, self.ledger, self.records[document], digest)
+        return self._part(document, self.manifests[document].master)
 
     def draws(self, document: int) -> list[tuple[Draw, Key]]:
         if document not in self._draws:
@@ -74,3 +73,6 @@ class Shelf:
         if not (tuned := self.ledger.find(Decoder, scheme="font")):
             return shipped("decoder"), set()
         return Network(unseal(self.key, self.ledger, tuned[-1])), set(tuned[-1].seen)
+
+    def _part(self, document: int, digest: str | None) -> bytes:
+        return unseal(self.key, self.ledger, self.records[document], digest)

@@ -69,12 +69,12 @@ def mark_document(
             f"{origin} is already marked. {whose} A leak of a copy made from it would name "
             "that recipient too. Mark the unmarked source, or use --force."
         )
-    index, *parts = [b""] if recorded else prepare(content, origin, password)
-    index, drawn = draws.draw(
-        key, ledger, name, "font", digest, order.recipients, lambda _: index, parts=parts
+    manifest, *parts = [b""] if recorded else prepare(content, origin, password)
+    manifest, drawn = draws.draw(
+        key, ledger, name, "font", digest, order.recipients, lambda _: manifest, parts=parts
     )
     patterns = ledger.find(Patterns, name=name, source=digest, scheme="font")[0]
-    packed = draws.unseal(key, ledger, patterns, record.unpacked(record.Index, index).master)
+    packed = draws.unseal(key, ledger, patterns, record.unpacked(record.Manifest, manifest).master)
     master, marks = record.unpacked(Master, packed), record.unpacked(Marks, packed)
     for note in _told(marks):
         progress.note(note)

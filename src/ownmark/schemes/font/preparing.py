@@ -14,7 +14,7 @@ from ownmark.media.pdf.master import make_master
 from ownmark.media.pdf.programs import Deform
 from ownmark.schemes.font import bits, deformation, record
 from ownmark.schemes.font.bits import NO_BIT, PAGE_SHIFT, Slots
-from ownmark.schemes.font.record import Index, Layout
+from ownmark.schemes.font.record import Index, Layout, Manifest
 from ownmark.schemes.font.shapes import Typefaces, make_twins
 from ownmark.schemes.font.signatures import SIDE
 from ownmark.schemes.font.surveying import survey
@@ -37,7 +37,7 @@ class Marks:
 def prepare(
     content: bytes, name: str, password: str | None, deform: Deform = deformation.twins
 ) -> list[bytes]:
-    """Its index, layout and master. The PDF has passed the checks of `opening`."""
+    """Its manifest, index, layout and master. The PDF has passed the checks of `opening`."""
     with opening.opened(content, name, password) as pdf:
         text = Text(pdf, name)
         faces = make_twins(pdf, text.shapes, deform)
@@ -70,15 +70,16 @@ def prepare(
     layout = Layout(glyphs["matrix"], site_slots[glyphs["site"]], windows, ends, b"".join(inks))
     share = round(sum(held for held, _ in counts) / int(np.sum(counts)), 4)
     marks = Marks(site_slots[marked], shares, share, notes, unlocked.getvalue())
-    parts = [record.packed(layout), record.packed(master, marks)]
     index = Index(
         text.sites["shape"][glyphs["site"]],
         np.cumsum([0, *(len(prints) for prints, _ in pages)]),
         np.frombuffer(b"".join(s.signature for s in faces.shapes), np.int8).reshape(-1, SIDE**2),
         np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in inks), "<u8"),
-        *(hashlib.sha256(part).hexdigest() for part in parts),
     )
-    return [record.packed(index), *parts]
+    parts = [record.packed(index), record.packed(layout), record.packed(master, marks)]
+    digests = [hashlib.sha256(part).hexdigest() for part in parts]
+    each_page = [record.page_digest(index, layout, number) for number in range(len(pages))]
+    return [record.packed(Manifest(digests[0], digests[1], digests[2], each_page)), *parts]
 
 
 def _slots(prints: NDArray[np.void], windows: NDArray[np.int32]) -> Slots:

@@ -1,5 +1,6 @@
-"""What the ledger keeps of a document, in three parts, so that a search loads only the first."""
+"""What the ledger keeps of a document, in parts, so that a search loads only the index."""
 
+import hashlib
 import io
 import json
 import zlib
@@ -16,6 +17,16 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class Manifest:
+    """The document's patterns. Its digests fix the other parts before any copy's bits are drawn."""
+
+    index: str
+    layout: str
+    master: str
+    pages: list[str]  # so that one page can be shown to be the recorded one, without the others
+
+
+@dataclass(frozen=True)
 class Index:
     """A shape is one code of one font. Glyphs are in the order that they are drawn."""
 
@@ -23,8 +34,6 @@ class Index:
     pages: NDArray[np.int64]  # each one's first glyph, and then their count
     signatures: NDArray[np.int8]  # of each shape
     digests: NDArray[np.uint64]  # of each shape's twins, so the same in any document
-    layout: str  # the digests of the other two parts, which the index's own then covers
-    master: str
 
 
 @dataclass(frozen=True)
@@ -37,9 +46,24 @@ class Layout:
 
     def twins(self, shape: int) -> NDArray[np.uint8]:
         """(2, height, width)."""
-        packed = self.inks[self.ends[shape - 1] if shape else 0 : self.ends[shape]]
-        first, change = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(2, -1)
+        size = 2 * specimen.CELL**2
+        planes = zlib.decompressobj().decompress(self.ink(shape), size)
+        first, change = np.frombuffer(planes, np.uint8).reshape(2, -1)
         return np.stack([first, first + change]).reshape(2, *self.windows[shape, :1:-1])
+
+    def ink(self, shape: int) -> bytes:
+        return self.inks[self.ends[shape - 1] if shape else 0 : self.ends[shape]]
+
+
+def page_digest(index: Index, layout: Layout, page: int) -> str:
+    """Of all that the reader uses of this page, however its shapes are numbered."""
+    own = slice(*index.pages[page : page + 2])
+    shapes = index.shapes[own]
+    kinds, kind = np.unique(shapes, return_inverse=True)
+    inks = np.array([hashlib.sha256(layout.ink(each)).digest() for each in kinds], "V32")
+    looks = layout.windows[shapes], index.signatures[shapes], index.digests[shapes], inks[kind]
+    arrays = layout.matrices[own], layout.slots[own], *looks
+    return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()
 
 
 def packed_twins(twins: NDArray[np.uint8]) -> bytes:
