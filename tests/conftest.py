@@ -158,3 +158,12 @@ def board(new_vault, tmp_path_factory):
 def poppler():
     if not shutil.which("pdftoppm"):
         pytest.skip("poppler-utils is not installed")
+
+
+@pytest.fixture(scope="session")
+def served(lab, board, digit_folder, tmp_path_factory):
+    """`ownmark serve`, on a vault that holds the lab's models and one copy of the minutes."""
+    home = shutil.copytree(lab.vault.path, tmp_path_factory.mktemp("served") / "vault")
+    Vault.open(home).mark(board.source, "ann", out=home.with_name("ann.pdf"))
+    with programs.serving(home) as server:
+        yield server

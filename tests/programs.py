@@ -2,17 +2,25 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import pytest
+
+QUIET_BROWSER = ["disable-gpu", "no-first-run", "disable-sync", "disable-quic"]
+QUIET_BROWSER += ["disable-background-networking", "disable-component-update"]
 
 
 def environment(**variables):
@@ -34,8 +42,7 @@ def run(*command, cwd=None, **variables):
 
 def browser(profile, *arguments):
     """Headless, and with no name resolving, so that it reaches nothing but the file it is given."""
-    flags = ["headless", "disable-gpu", "no-first-run", "disable-sync", "disable-quic"]
-    flags += ["disable-background-networking", "disable-component-update"]
+    flags = ["headless", *QUIET_BROWSER]
     flags += ["host-resolver-rules=MAP * ~NOTFOUND", f"user-data-dir={profile}"]
     flags += ["no-sandbox"] * (os.geteuid() == 0)
     return run("chromium", *(f"--{flag}" for flag in flags), *arguments)
@@ -91,13 +98,12 @@ def serve_model(folder, cwd):
 
 
 @contextmanager
-def endpoint(respond):
+def endpoint(respond, parse=lambda body: json.loads(body)["inputs"]):
     """A server that misbehaves on demand. `respond` maps the inputs to a status and a body."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, body = respond(request["inputs"])
+            status, body = respond(parse(self.rfile.read(int(self.headers["Content-Length"]))))
             content = body if isinstance(body, bytes) else json.dumps(body).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(content)))
@@ -113,3 +119,108 @@ def endpoint(respond):
             yield f"http://127.0.0.1:{running.server_port}/invocations"
         finally:
             running.shutdown()
+
+
+def need(program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.1)
+    return result
+
+
+@dataclass(frozen=True)
+class Served:
+    process: subprocess.Popen
+    url: str
+    home: Path
+    token: str
+    api: httpx.Client
+
+    def job(self, kind, file=None, **fields):
+        files = {"file": (Path(file).name, Path(file).read_bytes())} if file else None
+        answer = self.api.post(kind, params={"wait": 120}, files=files, data=fields)
+        assert answer.status_code == 200, answer.text
+        return answer.json()
+
+
+@contextmanager
+def serving(home, *options, **variables):
+    """`ownmark serve` on a free port. What it says goes to serve.log, beside the vault."""
+    log = Path(home).with_name(f"{Path(home).name}-serve.log")
+    with log.open("w") as output:
+        command = ["ownmark", "serve", "--port", "0", *options]
+        env = environment(OWNMARK_HOME=home, **variables)
+        process = subprocess.Popen(command, env=env, stdout=output, stderr=output, cwd=log.parent)
+    try:
+        until(lambda: "MLflow  " in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        url = re.search(r"Ownmark +(http://[^/]+)", log.read_text())[1]
+        token = Path(home, "token").read_text().strip()
+        headers = {"Authorization": f"Bearer {token}"}
+        with httpx.Client(base_url=f"{url}/ownmark/api/", headers=headers, timeout=150) as api:
+            yield Served(process, url, Path(home), token, api)
+    finally:
+        process.terminate()
+        process.wait(30)
+
+
+@contextmanager
+def postgresql():
+    """The URI of a new database. PostgreSQL will not run as root."""
+    folder = next(Path("/usr/lib/postgresql").glob("*/bin"), None)
+    if not folder:
+        pytest.skip("postgresql is not installed")
+    user = {"user": "postgres"} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as scratch:
+        if user:
+            shutil.chown(scratch, **user)
+
+        def call(program, *arguments):
+            command = [folder / program, "-D", f"{scratch}/data", *arguments]
+            subprocess.run(command, check=True, cwd=scratch, stdout=subprocess.DEVNULL, **user)
+
+        with held_port() as port:
+            options = f"-h 127.0.0.1 -p {port} -k {scratch} -F"
+        call("initdb", "-U", "mlflow", "-A", "trust", "-E", "UTF8", "--no-sync")
+        call("pg_ctl", "-o", options, "-l", f"{scratch}/log", "-w", "start")
+        try:
+            yield f"postgresql+psycopg2://mlflow@127.0.0.1:{port}/postgres"
+        finally:
+            call("pg_ctl", "-m", "immediate", "stop")
+
+
+@contextmanager
+def authority(folder):
+    """`openssl ts` behind HTTP. Yields its URL and its root certificate."""
+    need("openssl")
+    folder.mkdir(exist_ok=True)
+    (folder / "tsa.cnf").write_text(
+        "[tsa]\ndefault_tsa = main\n[main]\nserial = serial\nsigner_cert = tsa.pem\n"
+        "signer_key = tsa.key\nsigner_digest = sha256\ndefault_policy = 1.2.3.4.1\n"
+        "digests = sha256, sha512\ness_cert_id_alg = sha256\n"
+    )
+
+    def openssl(arguments, content=None):
+        command = ["openssl", *arguments.split()]
+        return subprocess.run(
+            command, input=content, cwd=folder, check=True, capture_output=True
+        ).stdout
+
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    openssl(f"{new} -subj /CN=root -keyout root.key -out root.pem")
+    openssl(
+        f"{new} -subj /CN=tsa -keyout tsa.key -out tsa.pem -CA root.pem -CAkey root.key -addext "
+        "extendedKeyUsage=critical,timeStamping -addext basicConstraints=critical,CA:false"
+    )
+
+    def stamp(query):
+        return 200, openssl("ts -reply -config tsa.cnf -queryfile /dev/stdin", query)
+
+    with endpoint(stamp, parse=bytes) as url:
+        yield url, folder / "root.pem"

@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from ownmark.platform.copies import Copy, IncompleteError
     from ownmark.platform.training import Trained
     from ownmark.platform.vault import Vault
-    from ownmark.verifiers.findings import Finding, Match, Verdict
+    from ownmark.verifiers.evidence.auditing import Audit, audit
+    from ownmark.verifiers.findings import Evidence, Finding, Match, Verdict
 
 __all__ = [
+    "Audit",
     "Copy",
+    "Evidence",
     "Finding",
     "IncompleteError",
     "Match",
@@ -25,10 +28,14 @@ __all__ = [
     "Trained",
     "Vault",
     "Verdict",
+    "audit",
 ]
 
 # Loaded on first use, so that importing the package costs nothing.
 _HOMES = {
+    "Audit": "verifiers.evidence.auditing",
+    "audit": "verifiers.evidence.auditing",
+    "Evidence": "verifiers.findings",
     "Copy": "platform.copies",
     "Finding": "verifiers.findings",
     "IncompleteError": "platform.copies",

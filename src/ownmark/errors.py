@@ -55,6 +55,18 @@ class RefusedError(OwnmarkError):
     """A copy was not handed over: it was untraceable, too costly or unsafe to issue."""
 
 
+class StampError(OwnmarkError):
+    """A timestamp cannot be had, or does not hold."""
+
+
+class BundleError(OwnmarkError):
+    """An evidence bundle cannot be made or opened."""
+
+
+class PolicyError(OwnmarkError):
+    """The policy file is mistyped, or forbids what was asked."""
+
+
 class MissingExtraError(OwnmarkError):
     """An optional dependency is not installed."""
 

@@ -1,33 +1,35 @@
 """A vault's folder: its one key, and the store and ledger that go with it."""
 
+import copy
 import os
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
-from platformdirs import user_data_path
 
 from ownmark import progress
 from ownmark.errors import VaultError
 from ownmark.keys import KEY_BYTES, Key
 from ownmark.media.files import write_atomically
+from ownmark.registry import folders
 
 if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
     from ownmark.registry.runs import Runs
     from ownmark.registry.store import Store
 
+KEY_FILE = "key"
+
 
 class Home:
     def __init__(
         self, path: str | os.PathLike[str] | None, tracking_uri: str | None, run_id: str | None
     ) -> None:
-        chosen = path or os.environ.get("OWNMARK_HOME") or user_data_path("ownmark")
-        self.path = Path(chosen).expanduser().resolve()
+        self.path = folders.vault_folder(path)
         if self.path.exists() and not self.path.is_dir():
             raise VaultError(f"{self.path} is a file, and a vault is a folder.")
-        self._key_file = self.path / "key"
+        self._key_file = self.path / KEY_FILE
         self._tracking_uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
         self._run_id = run_id
         self.kept: dict[str, Any] = {}  # what one job unsealed, for the next
@@ -43,6 +45,33 @@ class Home:
         from ownmark.registry.runs import Runs
 
         return Runs(self.store, self._run_id)
+
+    def logging_into(self, run_id: str) -> "Home":
+        from ownmark.registry.runs import Runs
+
+        other = copy.copy(self)
+        other.runs = Runs(self.store, run_id)
+        return other
+
+    @property
+    def has_key(self) -> bool:
+        return self._key_file.exists()
+
+    def environment(self) -> dict[str, str]:
+        """For a child process to open this same vault."""
+        return os.environ | {"OWNMARK_HOME": str(self.path), "MLFLOW_TRACKING_URI": self.store.uri}
+
+    def beside(self, path: str) -> Path:
+        """A path as the policy gives it."""
+        return self.path / Path(path).expanduser()
+
+    def evidence(self, run_id: str) -> Path:
+        """Where the server keeps a finding's bundle."""
+        return self.path / "evidence" / f"{run_id}.zip"
+
+    def report(self, run_id: str) -> Path:
+        """Where a report that shows a document is kept."""
+        return self.path / "reports" / f"{run_id}.html"
 
     def key(self) -> Key:
         try:
@@ -68,6 +97,14 @@ class Home:
             self._make_key()
         owner = self.key().public
         return Ledger(self.store, owner, self.path, create=create)
+
+    def public_ledger(self) -> "Ledger":
+        """To read, with the public key alone."""
+        from ownmark.registry.ledger import Ledger
+
+        if self.has_key and not (self.path / folders.OWNER_FILE).exists():
+            return self.ledger()
+        return Ledger(self.store, folders.owner_of(self.path), self.path)
 
     def _make_key(self) -> None:
         from ownmark.registry.ledger import MEMORY_FILE, holds_a_ledger

@@ -62,8 +62,8 @@ def stress_document(
     """Its fullest page among the first few read: whole, and then one paragraph's worth."""
     from ownmark.media.pdf import opening
     from ownmark.media.pdf.rendering import pages_of
-    from ownmark.platform.verifying.documents import pdf_suspect
     from ownmark.verifiers import documents
+    from ownmark.verifiers.pages import Pages, of_pdf
     from ownmark.verifiers.shelf import Shelf
 
     ledger, label = home.ledger(), suspects.describe(copy)
@@ -71,7 +71,7 @@ def stress_document(
     shelf = Shelf.open(home.key(), ledger, None, home.kept)
     content = opening.content_of(Path(copy).expanduser(), label)
     password = opening.password_needed(content, label, password)
-    with pdf_suspect(content, label, password) as suspect:
+    with of_pdf(content, label, password) as suspect:
         examination = documents.examine(shelf, suspect, alpha)
     parts = {}
     if examination.finding.matches:
@@ -85,7 +85,7 @@ def stress_document(
     def after(name: str) -> Finding:
         part, way = every[name]
         leak = captures.STANDARD[way](parts[part], np.random.default_rng(0)).astype(np.float32)
-        return documents.examine(shelf, documents.Suspect(name, [(0, leak)], 1), alpha).finding
+        return documents.examine(shelf, Pages(name, [(0, leak)], 1), alpha).finding
 
     return _tabled(home, examination.finding, list(every), after)
 

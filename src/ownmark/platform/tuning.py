@@ -17,7 +17,6 @@ from ownmark.media.pdf import opening
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
 from ownmark.platform.verifying import require_copies
-from ownmark.platform.verifying.documents import pdf_suspect, picture_suspect
 from ownmark.platform.verifying.images import opened
 from ownmark.registry.draws import SHARED
 from ownmark.registry.records import Decoder
@@ -27,7 +26,8 @@ from ownmark.schemes.font.bits import Code
 from ownmark.schemes.font.training import tuning
 from ownmark.significance import DEFAULT_ALPHA
 from ownmark.verifiers import suspects
-from ownmark.verifiers.documents import Hit, Suspect, examine
+from ownmark.verifiers.documents import Hit, examine
+from ownmark.verifiers.pages import Pages, of_pdf, of_picture
 from ownmark.verifiers.shelf import Shelf
 
 MIN_GLYPHS = 500
@@ -65,7 +65,7 @@ def tune(home: Home, scans: Sequence[str | os.PathLike[str]], password: str | No
     for scan in (each for given in scans for each in suspects.expand(os.fspath(given))):
         count = len(bits)
         for _, picture in _pictures(scan, password):
-            hits = examine(shelf, Suspect(scan, [(0, picture)], 1), DEFAULT_ALPHA).hits
+            hits = examine(shelf, Pages(scan, [(0, picture)], 1), DEFAULT_ALPHA).hits
             if len(hits) == 1 and (page := _upright(blind.cut(picture), hits[0])):
                 rows, labels = _labelled(shelf, hits[0], page)
                 cells.append(page.cells[rows])
@@ -102,11 +102,11 @@ def _pictures(scan: str, password: str | None) -> Iterator[tuple[int, Plane]]:
     label = suspects.describe(scan)
     if kind_of(scan) == "document":
         content = opening.content_of(Path(scan).expanduser(), label)
-        with pdf_suspect(content, label, password) as suspect:
+        with of_pdf(content, label, password) as suspect:
             yield from suspect.pictures
     else:
         with opened(scan) as (picture, _):
-            yield from picture_suspect(picture, label).pictures
+            yield from of_picture(picture, label).pictures
 
 
 def _upright(pages: Iterator[blind.Page], hit: Hit) -> blind.Page | None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ownmark.platform.stressing import Outcome
     from ownmark.platform.training import Trained
     from ownmark.platform.tuning import Tuning
+    from ownmark.registry.gate import Decision
     from ownmark.verifiers.findings import Finding
 
 
@@ -112,6 +113,7 @@ class Vault:
         message: str | None = None,
         password: str | None = None,
         font: str | os.PathLike[str] | None = None,
+        tsa: str | None = None,
     ) -> Iterator[Copy | Failure]:
         """Yield each recipient's copy, or why there is none, as it is finished.
 
@@ -121,7 +123,8 @@ class Vault:
         """
         check_scheme(scheme)
         kind = kind_of(source)
-        order = Order(recipients.resolve(to), name, out, scheme_for(kind, scheme), force)
+        tsa = tsa or os.environ.get("OWNMARK_TSA")
+        order = Order(recipients.resolve(to), name, out, scheme_for(kind, scheme), force, tsa)
         if message is not None and not SCHEMES[order.scheme].message:
             raise UsageError(
                 f"{order.scheme} cannot carry a --message. For an image, add --scheme rdwt."
@@ -169,6 +172,7 @@ class Vault:
         factory: str | None = None,
         batch_size: int = 32,
         early_stop: bool = True,
+        sandbox: bool = False,
         blind: bool = False,
         password: str | None = None,
     ) -> "Finding":
@@ -197,8 +201,10 @@ class Vault:
 
             return verify_image(self._home, suspect, inquiry, original)
         from ownmark.platform.verifying.models import ModelOptions, verify_model
+        from ownmark.verifiers.suspects import Loading
 
-        options = ModelOptions(data, trust, factory, batch_size, early_stop)
+        loading = Loading(trust, factory, sandbox, [self.path])
+        options = ModelOptions(data, loading, batch_size, early_stop)
         return verify_model(self._home, suspect, inquiry, options)
 
     def stress(
@@ -231,6 +237,12 @@ class Vault:
         return tune(
             self._home, [scans] if isinstance(scans, str | os.PathLike) else scans, password
         )
+
+    def gate(self, model: str) -> "Decision":
+        """Whether the policy lets this model version be promoted, as its files are now."""
+        from ownmark.platform.worker import decide
+
+        return decide(self._home, model)
 
     def list(
         self, *, to: str | None = None, name: str | None = None, copy: str | None = None

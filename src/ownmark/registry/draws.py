@@ -1,14 +1,18 @@
 """Fix each copy's test bits in the ledger, before anything is embedded."""
 
+import base64
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import LedgerError
 from ownmark.keys import Key
-from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Draw, Patterns, Record, Sealed, pattern_key
+from ownmark.registry import stamps
+from ownmark.registry.records import Disclosure, Draw, Patterns, Record, Sealed, Stamp, pattern_key
 from ownmark.schemes import SCHEMES
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
 
 IMAGES = "images"
 """The name that images have unless told otherwise."""
@@ -16,15 +20,13 @@ IMAGES = "images"
 SHARED = ""
 """In place of a source's digest, for patterns that serve every source of a name."""
 
-_GENERATION = 1
 
-
-def drawing_key(key: Key, name: str, source: str = SHARED) -> Key:
+def drawing_key(key: Key, name: str, generation: int = 1, source: str = SHARED) -> Key:
     """What patterns are drawn from. It needs no ledger."""
-    return pattern_key(key, name, _GENERATION).derive("source", source)
+    return pattern_key(key, name, generation).derive("source", source)
 
 
-def unseal(key: Key, ledger: Ledger, record: Sealed, part: str | None = None) -> bytes:
+def unseal(key: Key, ledger: "Ledger", record: Sealed, part: str | None = None) -> bytes:
     """The record's content, or a further part whose digest that content gives."""
     digest = part or record.digest
     if record.format > SCHEMES[record.scheme].format:
@@ -37,7 +39,7 @@ def unseal(key: Key, ledger: Ledger, record: Sealed, part: str | None = None) ->
 
 def draw(
     key: Key,
-    ledger: Ledger,
+    ledger: "Ledger",
     name: str,
     scheme: str,
     source: str,
@@ -45,24 +47,29 @@ def draw(
     make_patterns: Callable[[Key], bytes],
     message: str | None = None,
     parts: Sequence[bytes] = (),
+    tsa: str | None = None,
 ) -> tuple[bytes, list[Draw]]:
     """The source's patterns and each recipient's draw. A rerun gets those of the first run.
 
-    `parts` are sealed beside new patterns.
+    `parts` are sealed beside new patterns. With `tsa`, every draw has a timestamp.
     """
     scope = SHARED if SCHEMES[scheme].kind == "image" else source
     base = SCHEMES[scheme].patterns
     with ledger.exclusive():
         fresh: list[Record] = []
         sealed = {}
-        if recorded := ledger.find(Patterns, name=name, scheme=base, source=scope):
+        where = {"name": name, "scheme": base, "source": scope}
+        # A document's twins are in every copy for all to see, so a bundle discloses none.
+        disclosed = [] if SCHEMES[scheme].kind == "document" else ledger.find(Disclosure, **where)
+        generation = 1 + max((each.generation for each in disclosed), default=0)
+        if recorded := [r for r in ledger.find(Patterns, **where) if r.generation == generation]:
             record = recorded[0]
             patterns = unseal(key, ledger, record)
         else:
-            patterns = make_patterns(drawing_key(key, name, scope))
+            patterns = make_patterns(drawing_key(key, name, generation, scope))
             record = Patterns(
                 name=name,
-                generation=_GENERATION,
+                generation=generation,
                 source=scope,
                 scheme=base,
                 format=SCHEMES[base].format,
@@ -71,14 +78,32 @@ def draw(
             fresh.append(record)
             for part in (patterns, *parts):
                 sealed[hashlib.sha256(part).hexdigest()] = record.key(key).seal(part)
+
+        draws = {
+            each.recipient: each
+            for each in ledger.find(Draw, name=name, source=source, scheme=scheme)
+            if (each.patterns, each.message) == (record.digest, message) and (each.nonce or not tsa)
+        }
         subject: dict[str, Any] = record.subject() | {"source": source, "scheme": scheme}
-        subject.update(format=SCHEMES[scheme].format, message=message)
-        draws = [
-            Draw(**subject, recipient=recipient, patterns=record.digest).identified(key)
-            for recipient in recipients
-        ]
-        known = set(ledger.find(Draw, name=name, source=source))
-        fresh += [each for each in draws if each not in known]
-        if fresh:
-            ledger.append(key, fresh, sealed)
-    return patterns, draws
+        subject.update(format=SCHEMES[scheme].format, message=message, patterns=record.digest)
+        new = [Draw(**subject, recipient=each) for each in recipients if each not in draws]
+        if new and tsa:
+            fresh.append(stamp := _stamp(key, new, tsa))
+            new = [each.model_copy(update={"nonce": stamp.nonce}) for each in new]
+        new = [each.identified(key) for each in new]
+        if fresh or new:
+            ledger.append(key, [*fresh, *new], sealed)
+    draws |= {each.recipient: each for each in new}
+    return patterns, [draws[each] for each in recipients]
+
+
+def _stamp(key: Key, draws: Sequence[Draw], tsa: str) -> Stamp:
+    leaves = sorted(stamps.leaf(each.seed(key), each) for each in draws)
+    message = stamps.commitment(key.public, draws[0], leaves)
+    reply = stamps.request(tsa, message)
+    return Stamp(
+        **draws[0].subject(),
+        nonce=stamps.nonce_of(reply, message),
+        reply=base64.b64encode(reply).decode(),
+        leaves=tuple(leaves),
+    )

@@ -18,21 +18,16 @@ from pydantic import BaseModel, ValidationError
 from ownmark.errors import LedgerError, StoreError, VaultError, cause
 from ownmark.keys import Key, PublicKey
 from ownmark.media.files import write_atomically
+from ownmark.registry.folders import OWNER_FILE
 from ownmark.registry.index import Index
 from ownmark.registry.records import (
-    Decoder,
-    Draw,
     Entry,
-    Issue,
-    Original,
-    Patterns,
     Record,
-    Refusal,
     Sealed,
 )
 from ownmark.registry.store import Store
 
-R = TypeVar("R", Patterns, Original, Decoder, Draw, Issue, Refusal)
+R = TypeVar("R", bound=Record)
 
 MEMORY_FILE = "ledger.json"
 _EXPERIMENT_PREFIX = "ownmark-ledger-"
@@ -214,6 +209,8 @@ class Ledger:
             raise VaultError(f"{path} is damaged; restore or delete it. {cause(error)}") from error
 
     def _remember(self) -> None:
+        if not (self._home / OWNER_FILE).exists():
+            write_atomically(self._home / OWNER_FILE, self.owner.raw.hex().encode(), replace=True)
         memory = Memory(owner=self.owner.fingerprint, store=self._store.label, heads=self._heads())
         if memory != self._memory():
             content = memory.model_dump_json(indent=1).encode()

@@ -2,6 +2,8 @@
 
 import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,9 +35,26 @@ def registered_name(uri: str) -> str:
 
 
 def download(store: Store, uri: str, folder: Path) -> Path:
-    try:
-        location = _locate(store, uri) if uri.startswith(PREFIX) else uri
+    location = store.reachable(locate(store, uri))
+    with _fetching(store, uri):
         return Path(download_artifacts(location, dst_path=str(folder), tracking_uri=store.uri))
+
+
+def locate(store: Store, uri: str) -> str:
+    with _fetching(store, uri):
+        location = _locate(store, uri) if uri.startswith(PREFIX) else uri
+        if location.startswith("runs:/"):  # MLflow would follow it, but only to a served file
+            run_id, _, path = location.removeprefix("runs:/").partition("/")
+            root = store.client.get_run(run_id).info.artifact_uri
+            if store.reachable(root) != root and Path(store.reachable(root), path).exists():
+                return f"{root}/{path}"
+        return location
+
+
+@contextmanager
+def _fetching(store: Store, uri: str) -> Iterator[None]:
+    try:
+        yield
     except (MlflowException, OSError) as error:
         raise ModelError(f"{uri} cannot be fetched from {store.label}: {cause(error)}") from error
 

@@ -8,6 +8,10 @@ from pydantic import BaseModel, Field
 from ownmark.keys import Key
 
 
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
 class _Record(BaseModel, frozen=True):
     name: str
     generation: int
@@ -61,19 +65,45 @@ class Draw(_Record, frozen=True):
     patterns: str
 
     def key(self, vault_key: Key) -> Key:
-        return vault_key.derive(
-            "copy",
-            self.name,
-            self.generation,
-            self.source,
-            self.recipient,
-            self.message,
-            self.nonce,
-        )
+        if self.nonce is None:
+            return vault_key.derive("copy", *self._context, None)
+        return self.stamped(self.seed(vault_key), self.nonce)
+
+    def seed(self, vault_key: Key) -> Key:
+        """What a timestamp commits to. An auditor can follow it to the key without the vault's."""
+        return vault_key.derive("seed", *self._context)
+
+    @staticmethod
+    def stamped(seed: Key, nonce: str) -> Key:
+        return seed.derive("stamped", nonce)
+
+    @staticmethod
+    def id_of(copy_key: Key) -> str:
+        return copy_key.derive("id").stream(8).hex()
 
     def identified(self, vault_key: Key) -> "Draw":
-        copy_id = self.key(vault_key).derive("id").stream(8).hex()
-        return self.model_copy(update={"copy_id": copy_id})
+        return self.model_copy(update={"copy_id": self.id_of(self.key(vault_key))})
+
+    @property
+    def _context(self) -> tuple[str | int | None, ...]:
+        return self.name, self.generation, self.source, self.recipient, self.message
+
+
+class Stamp(_Record, frozen=True):
+    """An authority's timestamp on the draws that have its nonce."""
+
+    kind: Literal["stamp"] = "stamp"
+    nonce: str
+    reply: str  # DER, in base64
+    leaves: tuple[str, ...]
+
+
+class Disclosure(_Record, frozen=True):
+    """A copy's key and its patterns have left the vault, in an evidence bundle."""
+
+    kind: Literal["disclosure"] = "disclosure"
+    copy_id: str
+    disclosed: datetime = Field(default_factory=_now)
 
 
 class Issue(_Record, frozen=True):
@@ -88,7 +118,7 @@ class Issue(_Record, frozen=True):
     sha256: str
     quality: dict[str, float]
     run_id: str
-    issued: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    issued: datetime = Field(default_factory=_now)
 
 
 class Refusal(_Record, frozen=True):
@@ -99,7 +129,9 @@ class Refusal(_Record, frozen=True):
 
 
 Sealed = Patterns | Original | Decoder
-Record = Annotated[Sealed | Draw | Issue | Refusal, Field(discriminator="kind")]
+Record = Annotated[
+    Sealed | Draw | Stamp | Disclosure | Issue | Refusal, Field(discriminator="kind")
+]
 
 
 class Entry(BaseModel, frozen=True):

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -30,7 +31,7 @@ _LOCATION_COLUMNS = {
 
 
 class Store:
-    def __init__(self, uri: str | None, home: Path) -> None:
+    def __init__(self, uri: str | None, home: Path, registry_uri: str | None = None) -> None:
         """Open the store at `uri`, or else the one embedded in the vault at `home`."""
         embedded = home / "mlflow.db"
         uri = uri or f"{_SQLITE}{embedded}"
@@ -42,7 +43,11 @@ class Store:
         self.label = redacted(uri)
         self.embedded = self._database == embedded
         self.served = uri.startswith(("http://", "https://"))
-        self.registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+        self.registry_uri = registry_uri or os.environ.get("MLFLOW_REGISTRY_URI") or uri
+        # Where a server on this database keeps what its clients upload.
+        beside = (self._database.parent if self._database else home) / "artifacts" / "uploads"
+        self.uploads = os.environ.get("_MLFLOW_SERVER_ARTIFACT_DESTINATION") or str(beside)
+        self._artifacts = _artifacts_of(self._database or embedded)
         with self.errors():
             if self.served:
                 self._knock()
@@ -72,7 +77,8 @@ class Store:
         if found := self.find_experiment(name):
             return str(found.experiment_id)
         # A database alone would put artifacts under whichever folder we happen to be run from.
-        location = f"{_artifacts_of(self._database)}/{name}" if self._database else None
+        direct = self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        location = f"{self._artifacts}/{name}" if direct else None
         with self.errors():
             try:
                 return self.client.create_experiment(name, location)
@@ -81,9 +87,19 @@ class Store:
                     return str(found.experiment_id)
                 raise
 
+    def reachable(self, location: str) -> str:
+        """Without the server, its mlflow-artifacts: locations are read where it keeps them."""
+        parts = urlsplit(location)
+        if self.served or parts.scheme != "mlflow-artifacts":
+            return location
+        path = unquote(parts.path).strip("/")
+        if ".." in path.split("/"):
+            raise StoreError(f"{location} leads out of the server's artifacts.")
+        return f"{self.uploads.rstrip('/')}/{path}"
+
     def files(self, run: RunInfo) -> ArtifactRepository:
         # Not through the client, whose cache of these would outlive a move of the vault.
-        return get_artifact_repository(run.artifact_uri, tracking_uri=self.uri)
+        return get_artifact_repository(self.reachable(run.artifact_uri), tracking_uri=self.uri)
 
     def put(self, run: RunInfo, name: str, content: bytes) -> None:
         with self.errors(), TemporaryDirectory() as folder:

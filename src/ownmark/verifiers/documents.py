@@ -1,22 +1,23 @@
 """Read pictures of a document, and decide."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import log2
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.media.brightness import Plane
 from ownmark.registry.records import Draw, Issue
 from ownmark.schemes.font import blind, informed
 from ownmark.schemes.font.bits import LINE, PAGE_SHIFT, Code, Slots
 from ownmark.schemes.font.informed import Reading, Scores
 from ownmark.schemes.font.preparing import MIN_GLYPHS
+from ownmark.schemes.font.search import Library
 from ownmark.schemes.font.weights import shipped
 from ownmark.significance import Rule, nc, score_bound
 from ownmark.verifiers.findings import Finding, Match, Verdict
+from ownmark.verifiers.pages import Pages
 from ownmark.verifiers.shelf import Shelf
 
 READABLE_AREA = 100**2
@@ -47,37 +48,34 @@ class Examination:
     readings: Sequence[Reading] = ()  # what was found, whether or not it matched
 
 
-@dataclass(frozen=True)
-class Suspect:
-    """An image, or the pages of a PDF in the order to read them."""
-
-    label: str
-    pictures: Iterable[tuple[int, Plane]]  # each with its number
-    count: int
-
-
-def examine(shelf: Shelf, suspect: Suspect, alpha: float, schemes: int = 1) -> Examination:
-    """`schemes` counts the kinds of mark that this suspect is tested for, which share alpha."""
+def read(library: Library, suspect: Pages) -> tuple[list[list[Reading]], list[int]]:
+    """Each page's readings; and the area of each picture that was looked at."""
     pages: list[list[Reading]] = []
-    read = area = 0
+    areas = []
     for number, picture in suspect.pictures:
-        for places in informed.read(shelf.library, picture):
+        for places in informed.read(library, picture):
             pages.append([replace(each, picture=number) for each in places])
-        read, area = read + 1, max(area, picture.size)
+        areas.append(picture.size)
         if sum(len(page[0].slots) for page in pages) >= _ENOUGH_GLYPHS:
             break
-    trials = _trials(pages)
+    return pages, areas
+
+
+def examine(shelf: Shelf, suspect: Pages, alpha: float, schemes: int = 1) -> Examination:
+    """`schemes` counts the kinds of mark that this suspect is tested for, which share alpha."""
+    pages, areas = read(shelf.library, suspect)
+    tried = trials(pages)
     # Every copy of every document is counted, though the page was found without their bits.
-    rule = Rule(alpha, schemes * shelf.copies * max(map(len, trials.values()), default=1))
+    rule = Rule(alpha, schemes * shelf.copies * max(map(len, tried.values()), default=1))
     hits = [
         replace(hit, page=readings[0].page, readings=readings)
-        for document, each in trials.items()
+        for document, each in tried.items()
         for readings in each
         for hit in _closest(shelf, document, *informed.summed(readings), rule)
     ]
-    examination = _decide(shelf, suspect, read, rule, hits)
+    examination = _decide(shelf, suspect, len(areas), rule, hits)
     finding, found = examination.finding, [page[0] for page in pages]
-    if finding.verdict is Verdict.NO_MATCH and (doubt := _doubt(found, rule, area)):
+    if finding.verdict is Verdict.NO_MATCH and (doubt := _doubt(found, rule, max(areas))):
         finding = finding.doubted(doubt)
     if found and not finding.matches:
         scores = {**finding.scores, "page": found[0].page + 1}
@@ -87,44 +85,44 @@ def examine(shelf: Shelf, suspect: Suspect, alpha: float, schemes: int = 1) -> E
     return replace(examination, finding=finding, readings=found)
 
 
-def examine_blindly(shelf: Shelf, suspect: Suspect, alpha: float) -> Examination:
+def examine_blindly(shelf: Shelf, suspect: Pages, alpha: float) -> Examination:
     """No sealed document is opened, so the picture may be any page of any of them."""
     pages: list[blind.Page] = []
-    read = 0
+    seen = 0
     for _, picture in suspect.pictures:
         pages += [page for page in blind.cut(picture) if len(page.slots) >= MIN_GLYPHS]
-        read += 1
+        seen += 1
         if len(pages) >= _BLIND_PAGES:
             break
     lengths = [shelf.pages(document) for document in range(len(shelf.records))]
     places = sum(len(shelf.draws(document)) * count for document, count in enumerate(lengths))
     rule = Rule(alpha, max(places * len(blind.LINE_SHIFTS) * len(pages), 1))
     hits = [hit for page in pages for hit in _blind_hits(shelf, page, lengths, rule)]
-    examination = _decide(shelf, suspect, read, rule, hits)
+    examination = _decide(shelf, suspect, seen, rule, hits)
     finding = examination.finding
     if not pages:
         finding = finding.doubted(
             f"The blind reader needs a whole page, and found fewer than {MIN_GLYPHS} characters."
         )
-    elif finding.verdict is Verdict.NO_MATCH and read < suspect.count:
-        finding = finding.doubted(f"The {read} pages that were read blind show no mark.")
+    elif finding.verdict is Verdict.NO_MATCH and seen < suspect.count:
+        finding = finding.doubted(f"The {seen} pages that were read blind show no mark.")
     elif finding.verdict is Verdict.NO_MATCH:
         finding = finding.noted("The blind reader needs a whole, flat page. Try without --blind.")
     return replace(examination, finding=finding)
 
 
-def _trials(pages: list[list[Reading]]) -> dict[int, list[list[Reading]]]:
+def trials(pages: list[list[Reading]]) -> dict[int, list[list[Reading]]]:
     """By document: each place that a page may be, and then all the pages together."""
-    trials: dict[int, list[list[Reading]]] = defaultdict(list)
+    tried: dict[int, list[list[Reading]]] = defaultdict(list)
     together: dict[int, list[Reading]] = defaultdict(list)
     for places in pages:
         for reading in places:
-            trials[reading.document].append([reading])
+            tried[reading.document].append([reading])
         for document, first in {each.document: each for each in reversed(places)}.items():
             together[document].append(first)
     for document, readings in together.items():
-        trials[document] += [readings] * (len(readings) > 1)
-    return trials
+        tried[document] += [readings] * (len(readings) > 1)
+    return tried
 
 
 def _closest(shelf: Shelf, document: int, slots: Slots, scores: Scores, rule: Rule) -> list[Hit]:
@@ -163,7 +161,7 @@ def _blind_hits(shelf: Shelf, page: blind.Page, lengths: list[int], rule: Rule) 
                 break
 
 
-def _decide(shelf: Shelf, suspect: Suspect, read: int, rule: Rule, hits: list[Hit]) -> Examination:
+def _decide(shelf: Shelf, suspect: Pages, seen: int, rule: Rule, hits: list[Hit]) -> Examination:
     finding = Finding(suspect.label, Verdict.NO_MATCH, rule.alpha)
     finding = replace(finding, scores={"candidates": rule.candidates})
     if not hits:
@@ -195,9 +193,9 @@ def _decide(shelf: Shelf, suspect: Suspect, read: int, rule: Rule, hits: list[Hi
         matches=tuple(Match(i.recipient, i.copy_id, hit.bound, i.origin) for hit, i in issued),
         scores={**finding.scores, "page": best.page + 1},
     )
-    if read < suspect.count:
+    if seen < suspect.count:
         finding = finding.noted(
-            f"{read} of its {suspect.count} pages were read. The others may be from other copies."
+            f"{seen} of its {suspect.count} pages were read. The others may be from other copies."
         )
     return Examination(finding, shelf.copies, [hit for hit, _ in issued])
 

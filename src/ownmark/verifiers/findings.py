@@ -1,11 +1,14 @@
 """What a verification found."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from math import ceil
 from pathlib import PurePath
 from typing import Any
+
+from ownmark.errors import BundleError
 
 
 class Verdict(StrEnum):
@@ -21,6 +24,32 @@ class Match:
     copy: str
     log10_p: float
     source: str  # what the copy was made from
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A bundle that was written."""
+
+    path: str
+    owner: str  # the fingerprint to give an auditor
+    weakened: int  # other copies whose patterns it reveals
+    renewed: bool  # whether later copies get new patterns
+    has_original: bool
+
+    @property
+    def note(self) -> str:
+        if not self.renewed:
+            return "Of the original it holds only the matched pages. It weakens no other copy."
+        copies = f"{self.weakened} other {'copy' if self.weakened == 1 else 'copies'}"
+        original = " It also holds your original." * self.has_original
+        return f"It reveals the patterns of {copies}. Later copies get new ones.{original}"
+
+    @property
+    def summary(self) -> str:
+        return f"Evidence: {self.path}, signed by {self.owner}\n  {self.note}"
+
+
+Saver = Callable[["Finding", str | os.PathLike[str], bool], Evidence]
 
 
 @dataclass(frozen=True)
@@ -41,8 +70,31 @@ class Finding:
     report: str | None = None
     owner_report: str | None = None  # of a document: it shows the page, so it is not logged
 
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Evidence:
+        """Write the signed bundle that `ownmark.audit` checks."""
+        if not self.matches:
+            raise BundleError(f"{self.suspect} matches no copy, so there is no evidence to save.")
+        saver: Saver | None = vars(self).get("_saver")
+        if saver is None:
+            raise BundleError("Only a finding straight from verify, and not --blind, can be saved.")
+        return saver(self, path, force)
+
+    def saved_by(self, saver: Saver) -> "Finding":
+        """The saver is no field: it is not compared, printed or pickled."""
+        vars(self)["_saver"] = saver
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_saver"}
+
     def to_dict(self) -> dict[str, Any]:
         return {"schema": 1, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stated: Mapping[str, Any]) -> "Finding":
+        known = {each.name: stated[each.name] for each in fields(cls) if each.name in stated}
+        matches = tuple(Match(**each) for each in stated["matches"])
+        return replace(cls(**known), verdict=Verdict(stated["verdict"]), matches=matches)
 
     def doubted(self, reason: str) -> "Finding":
         return replace(self, verdict=Verdict.INCONCLUSIVE, reason=reason)

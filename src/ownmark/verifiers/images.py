@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ownmark.keys import Key
 from ownmark.media.brightness import Picture
 from ownmark.registry.draws import drawing_key, unseal
-from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Original, Patterns
 from ownmark.schemes import schemes_of
 from ownmark.schemes.rdwt.payload import Payload
@@ -21,10 +20,14 @@ from ownmark.schemes.ring.template import Signs, Template, decode_address
 from ownmark.significance import DEFAULT_ALPHA, Rule, nc, score_bound
 from ownmark.verifiers.findings import Finding, Match, Verdict
 
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
+
 READABLE_SIDE = 200
 """Below this, finding nothing says nothing."""
 
 _LEAST_SIDE = 48
+_GENERATIONS = 3  # that are tried without a ledger, which would say how many there are
 _SCORED = 32  # of the ledger's copies, those that agree best
 _UNMIXED_NC = 0.9
 _EARLIER_ALPHA, _EARLIER_PILOT = 1e-4, 5
@@ -35,11 +38,16 @@ class Target:
     """The template that all images of one name share, and the draws made with it."""
 
     name: str
+    generation: int
     template: Template
     copies: dict[str, int]  # by scheme
     key: Key
-    ledger: Ledger
+    ledger: "Ledger"
     _known: dict[tuple[str, str | None], tuple[list[Draw], Signs]] = field(default_factory=dict)
+
+    @property
+    def drawing_key(self) -> Key:
+        return drawing_key(self.key, self.name, self.generation)
 
     def draws(self, scheme: str, address: str | None = None) -> tuple[list[Draw], Signs]:
         """With their test bits. Without an address, all of them."""
@@ -91,7 +99,7 @@ class _Trial:
 
 
 def load_targets(
-    key: Key, ledger: Ledger, name: str | None = None, scheme: str | None = None
+    key: Key, ledger: "Ledger", name: str | None = None, scheme: str | None = None
 ) -> list[Target]:
     """Newest first."""
     targets = []
@@ -100,13 +108,13 @@ def load_targets(
         counts = {each: ledger.count(Draw, name=record.name, scheme=each) for each in schemes}
         if copies := {each: count for each, count in counts.items() if count}:
             template = Template(unseal(key, ledger, record))
-            targets.append(Target(record.name, template, copies, key, ledger))
+            targets.append(Target(record.name, record.generation, template, copies, key, ledger))
     return targets
 
 
 def examine(
     key: Key,
-    ledger: Ledger,
+    ledger: "Ledger",
     targets: Sequence[Target],
     picture: Picture,
     label: str,
@@ -120,17 +128,21 @@ def examine(
 
     `schemes` counts the kinds of mark that this suspect is tested for, which share alpha.
     """
-    copies = sum(sum(target.copies.values()) for target in targets)
+    copies = sum({each.name: sum(each.copies.values()) for each in targets}.values())
     # Every copy and alignment is counted before any is scored, even if an address picks one.
     alignments = reading.ALIGNMENTS + (informed.ALIGNMENTS if original else 0)
     rule = Rule(alpha, schemes * copies * alignments)
     trials: list[_Trial] = []
-    for target, each in _readings(picture, targets, original, quickly):
+    ways = (
+        (t, each) for t in targets for each in readings_of(picture, t.template, original, quickly)
+    )
+    for target, each in ways:
         trials.append(_score(target, each, rule))
         if rule.accuses(trials[-1].bound):
             break
 
     finding = Finding(label, Verdict.NO_MATCH, alpha, scores={"candidates": rule.candidates})
+    trials = [trial for trial in trials if trial.ranked]
     best = min(trials, key=lambda trial: trial.bound, default=None)
     if best and rule.accuses(best.bound):
         finding = _accuse(key, ledger, _scored(finding, best), best, rule)
@@ -154,14 +166,17 @@ def examine(
 
 def message_by_key(key: Key, name: str, picture: Picture) -> Payload | None:
     """What an rdwt copy says of itself. It needs no ledger, and is no evidence."""
-    own = drawing_key(key, name)
-    template = Template.draw(own)
-    found = reading.readings(picture, template) if min(picture.size) >= _LEAST_SIDE else ()
-    return next(filter(None, (detect(each, template, own).payload for each in found)), None)
+    for generation in range(1, _GENERATIONS + 1):
+        own = drawing_key(key, name, generation)
+        template = Template.draw(own)
+        for each in readings_of(picture, template, None):
+            if payload := detect(each, template, own).payload:
+                return payload
+    return None
 
 
 def earlier_mark(
-    key: Key, ledger: Ledger, picture: Picture, digest: str, *, quickly: bool
+    key: Key, ledger: "Ledger", picture: Picture, digest: str, *, quickly: bool
 ) -> str | None:
     """Whose mark a picture already carries, if anybody's. Far laxer than an accusation."""
     if issues := ledger.find(Issue, sha256=digest):
@@ -180,15 +195,12 @@ def earlier_mark(
     return None
 
 
-def _readings(
-    picture: Picture, targets: Sequence[Target], original: informed.Original | None, quickly: bool
-) -> Iterator[tuple[Target, Reading]]:
-    if min(picture.size) < _LEAST_SIDE:
-        return
-    for target in targets:
-        aided = informed.readings(picture, original, target.template) if original else ()
-        for each in chain(aided, reading.readings(picture, target.template, quickly)):
-            yield target, each
+def readings_of(
+    picture: Picture, template: Template, original: informed.Original | None, quickly: bool = False
+) -> Iterator[Reading]:
+    if min(picture.size) >= _LEAST_SIDE:
+        yield from informed.readings(picture, original, template) if original else ()
+        yield from reading.readings(picture, template, quickly)
 
 
 def _score(target: Target, each: Reading, rule: Rule) -> _Trial:
@@ -200,7 +212,7 @@ def _score(target: Target, each: Reading, rule: Rule) -> _Trial:
                 target, each, scheme, each.chips.test, decode_address(each.chips.address).hex()
             )
         else:
-            found = detect(each, target.template, drawing_key(target.key, target.name))
+            found = detect(each, target.template, target.drawing_key)
             address = found.payload.copy_id if found.payload else None
             trial = _Trial(target, each, scheme, found.test, address, found)
         addressed = trial.against(trial.address, rule) if trial.address else trial
@@ -233,7 +245,7 @@ def _scored(finding: Finding, trial: _Trial) -> Finding:
     )
 
 
-def _accuse(key: Key, ledger: Ledger, finding: Finding, trial: _Trial, rule: Rule) -> Finding:
+def _accuse(key: Key, ledger: "Ledger", finding: Finding, trial: _Trial, rule: Rule) -> Finding:
     matches, doubts, compared = [], [], []
     for bound, draw, _ in trial.ranked:
         if not rule.accuses(bound):

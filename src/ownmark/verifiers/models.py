@@ -1,6 +1,7 @@
 """Question a suspect model, and decide."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import log10
 
@@ -33,6 +34,7 @@ class Examination:
     classes: int = 0
     copies: int = 0
     curve: Sequence[tuple[int, float, float]] = ()  # queries; log10 p of the best copy, of the rest
+    transcripts: Mapping[str, bytes] = field(default_factory=dict)  # of each match, by its copy
 
 
 @dataclass
@@ -118,7 +120,37 @@ def examine(
         classes,
         sum({id(trial.target): len(trial.target.draws) for trial in trials}.values()),
         _curve(best, rule),
+        {match.copy: _transcript(trials, match.copy) for match in finding.matches},
     )
+
+
+def replay(transcript: bytes, target: Target) -> tuple[float, int]:
+    """The bound that recorded answers give the target's first copy, and the orders tried."""
+    recorded, patterns = json.loads(transcript), target.patterns
+    rounds = iter(recorded["answers"])
+    fit = reader.Fit(patterns.header.spec, 0, len(patterns.images))
+    suspect = Classifier("The transcript", lambda _: next(rounds))
+    reading = reader.Reading(suspect, patterns, fit.spec, fit)
+    for answers in recorded["answers"]:
+        reading.advance(len(answers))
+    stopped = recorded["sequential"] or len(reading.votes) < len(patterns.images)
+    trial = _Trial(target, reading, stopped)
+    return float(trial.history([trial.asked])[0, 0]), reader.orders(patterns.header)
+
+
+def _transcript(trials: list[_Trial], copy: str) -> bytes:
+    _, trial = min(
+        (
+            (bound, number)
+            for number, each in enumerate(trials)
+            for draw, bound in zip(each.target.draws, each.bounds, strict=True)
+            if draw.copy_id == copy
+        )
+    )
+    reading = trials[trial].reading
+    answers = [each.tolist() for each in reading.answers]
+    stated = {"input": str(reading.spec), "sequential": trials[trial].sequential}
+    return json.dumps(stated | {"answers": answers}).encode()
 
 
 def _plan(

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ownmark.keys import Key
 from ownmark.registry.draws import unseal
-from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Decoder, Draw, Issue, Patterns
 from ownmark.schemes.font import record
 from ownmark.schemes.font.record import Index, Layout, Manifest
 from ownmark.schemes.font.search import Library
 from ownmark.schemes.font.weights import Network, shipped
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
 
 _LAYOUTS_KEPT = 8
 
@@ -19,13 +21,13 @@ _LAYOUTS_KEPT = 8
 @dataclass
 class Shelf:
     key: Key
-    ledger: Ledger
+    ledger: "Ledger"
     name: str | None
     copies: int  # all that were drawn
     _draws: dict[int, list[tuple[Draw, Key]]] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, key: Key, ledger: Ledger, name: str | None, kept: dict[str, Any]) -> "Shelf":
+    def open(cls, key: Key, ledger: "Ledger", name: str | None, kept: dict[str, Any]) -> "Shelf":
         """`kept` holds the last one. The ledger only grows, so the same count is the same shelf."""
         copies = ledger.count(Draw, name=name, scheme="font")
         last: Shelf | None = kept.get("shelf")

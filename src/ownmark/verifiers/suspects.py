@@ -3,22 +3,24 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import ModelError, UnsafeModelError, UsageError, cause
 from ownmark.media import forms, model_files, urls
 from ownmark.media.classifier import Classifier
 from ownmark.media.files import sha256_of
 from ownmark.media.model_files import ModelFile
-from ownmark.registry import models
-from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Issue
-from ownmark.registry.store import Store
+from ownmark.verifiers import sandbox as sandboxes
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
+    from ownmark.registry.store import Store
 
 
 @dataclass(frozen=True)
@@ -55,16 +57,30 @@ def expand(location: str) -> list[str]:
     return sorted(found) or [location]
 
 
-def fetch(location: str | os.PathLike[str], store: Store, scratch: Path) -> Path:
+def fetch(location: str | os.PathLike[str], store: "Store | None", scratch: Path) -> Path:
     text = os.fspath(location)
-    if urls.is_mlflow_uri(text):
-        return models.download(store, text, scratch)
-    return Path(text).expanduser()
+    if not urls.is_mlflow_uri(text):
+        return Path(text).expanduser()
+    if store is None:
+        raise UsageError(f"{text} is in MLflow. Download it, and give its path.")
+    from ownmark.registry import models
+
+    return models.download(store, text, scratch)
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How a model's file may be loaded."""
+
+    trust: bool = False
+    factory: str | None = None
+    sandbox: bool = False  # whether what is not ours goes into a child process
+    hidden: Sequence[Path] = ()  # from that child
 
 
 @contextmanager
 def opened(
-    thing: Any, store: Store, ledger: Ledger, *, trust: bool, factory: str | None
+    thing: Any, store: "Store | None", ledger: "Ledger | None", loading: Loading
 ) -> Iterator[Suspect]:
     name = describe(thing)
     if is_live_module(thing):
@@ -79,37 +95,48 @@ def opened(
     elif isinstance(thing, str | os.PathLike):
         with TemporaryDirectory() as scratch:
             path = fetch(thing, store, Path(scratch))
-            yield _from_file(path, name, ledger, Path(scratch), trust, factory)
+            with from_file(path, name, ledger, loading) as suspect:
+                yield suspect
     elif callable(predict := getattr(thing, "predict", thing)):
         yield Suspect(Classifier(name, predict))
     else:
         raise UsageError(f"{name} is no path, MLflow URI, URL, model or callable.")
 
 
-def _from_file(
-    path: Path, name: str, ledger: Ledger, scratch: Path, trust: bool, factory: str | None
-) -> Suspect:
-    file = ModelFile.inspect(path, name)
-    if trust or not file.danger or (factory and file.form == "pickle"):
-        return Suspect(file.classifier(factory), sha256_of(path))
-
-    def known_digest(path: Path) -> str:
-        digest = sha256_of(path)
-        if ledger.find(Issue, sha256=digest) or ledger.find(Issue, origin_sha256=digest):
-            return digest
-        raise UnsafeModelError(
-            f"{name} is {file.danger}, so loading it could run its author's code, and the "
-            "ledger does not know it. Serve it in a sandbox and verify its URL, or pass --trust. "
-            "A bare state dict is safe to read with --factory module:function."
+@contextmanager
+def from_file(
+    path: Path, name: str, ledger: "Ledger | None", loading: Loading
+) -> Iterator[Suspect]:
+    def known(digest: str) -> bool:
+        return ledger is not None and bool(
+            ledger.find(Issue, sha256=digest) or ledger.find(Issue, origin_sha256=digest)
         )
 
-    digest = known_digest(path)
-    if not path.is_relative_to(scratch):
+    file, digest = ModelFile.inspect(path, name), sha256_of(path)
+    safe = not file.danger or bool(loading.factory and file.form == "pickle")
+    confined = loading.sandbox and not loading.factory and not sandboxes.unavailable()
+    if loading.trust or (safe and not confined):
+        yield Suspect(file.classifier(loading.factory), digest)
+    elif known(digest):
         # Load a private copy, so that the bytes which were checked are the bytes which run.
-        private = scratch / f"suspect{path.suffix}"
-        try:
-            (shutil.copytree if path.is_dir() else shutil.copyfile)(path, private)
-        except OSError as error:
-            raise ModelError(f"{name} cannot be read: {cause(error)}") from error
-        digest, file = known_digest(private), ModelFile.inspect(private, name)
-    return Suspect(file.classifier(), digest)
+        with TemporaryDirectory() as scratch:
+            private = Path(scratch, f"suspect{path.suffix}")
+            try:
+                (shutil.copytree if path.is_dir() else shutil.copyfile)(path, private)
+            except OSError as error:
+                raise ModelError(f"{name} cannot be read: {cause(error)}") from error
+            if sha256_of(private) != digest:
+                raise UnsafeModelError(f"{name} changed while it was being read.")
+            yield Suspect(ModelFile.inspect(private, name).classifier(), digest)
+    elif confined:
+        with sandboxes.loaded(path, name, loading.hidden) as classifier:
+            yield Suspect(classifier, digest)
+    else:
+        why = f"{name} is {file.danger}, so loading it could run its author's code"
+        raise UnsafeModelError(
+            f"{why}, and there is no sandbox for it: {sandboxes.unavailable()}."
+            if loading.sandbox
+            else f"{why}, and the ledger does not know it. Pass --sandbox, or --trust, or serve it "
+            "apart and verify its URL. A bare state dict is safe to read with --factory "
+            "module:function."
+        )

@@ -1,15 +1,18 @@
 """What a suspect model is tested against: each source's patterns and its copies' labels."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.keys import Key
 from ownmark.registry.draws import unseal
-from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Patterns
 from ownmark.schemes.trigger.patterns import PatternSet
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Target:
         return cls(draws[0].name, patterns, draws, labels, issues)
 
 
-def load_targets(key: Key, ledger: Ledger, name: str | None = None) -> list[Target]:
+def load_targets(key: Key, ledger: "Ledger", name: str | None = None) -> list[Target]:
     """Newest first."""
     targets = []
     for record in reversed(ledger.find(Patterns, name=name, scheme="trigger")):

@@ -7,9 +7,11 @@ import sys
 
 import typer
 
+from ownmark.platform.cli.audit import audit
 from ownmark.platform.cli.demo import demo
 from ownmark.platform.cli.listing import list_copies
 from ownmark.platform.cli.mark import mark
+from ownmark.platform.cli.registry import gate, serve, worker
 from ownmark.platform.cli.stress import stress
 from ownmark.platform.cli.train import train
 from ownmark.platform.cli.tune import tune
@@ -23,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
 )
-for verb in (demo, train, mark, verify, stress, tune):
+for verb in (demo, train, mark, verify, audit, stress, tune, gate, serve, worker):
     app.command()(verb)
 app.command("list")(list_copies)
 

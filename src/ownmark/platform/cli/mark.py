@@ -59,6 +59,12 @@ def mark(
     max_change: Annotated[
         float | None, Option(help="The most that any value may change.", rich_help_panel="Scenes")
     ] = None,
+    tsa: Annotated[
+        str | None,
+        Option(
+            metavar="URL", help="An RFC 3161 authority to date the claim. Default: OWNMARK_TSA."
+        ),
+    ] = None,
     password: Password = None,
     font: Annotated[
         str | None,
@@ -93,6 +99,7 @@ def mark(
             message=message,
             password=password,
             font=font,
+            tsa=tsa,
         ):
             if isinstance(result, Failure):
                 failed = True

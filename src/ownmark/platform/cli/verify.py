@@ -17,6 +17,10 @@ def verify(
     original: Annotated[
         str | None, Option(metavar="FILE", help="The unmarked image, to align and subtract.")
     ] = None,
+    evidence: Annotated[
+        str | None, Option(metavar="FILE", help="On a match, write a bundle for ownmark audit.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace that file.")] = False,
     data: Annotated[
         str | None,
         Option(
@@ -27,6 +31,9 @@ def verify(
     ] = None,
     trust: Annotated[
         bool, Option("--trust", help="Load formats that can run code.", rich_help_panel=MODELS)
+    ] = False,
+    sandbox: Annotated[
+        bool, Option("--sandbox", help="Query them inside bubblewrap.", rich_help_panel=MODELS)
     ] = False,
     factory: Factory = None,
     batch_size: Annotated[
@@ -58,8 +65,10 @@ def verify(
     with reporting(as_json, lambda reason: failure("", reason).to_dict()) as terminal:
         from ownmark.verifiers.suspects import describe, expand
 
-        vault = open_vault()
-        for suspect in (each for given in suspects for each in expand(given)):
+        vault, expanded = open_vault(), [each for given in suspects for each in expand(given)]
+        if evidence:
+            _check_evidence(evidence, expanded, blind, force)
+        for suspect in expanded:
             try:
                 finding = vault.verify(
                     suspect,
@@ -71,7 +80,8 @@ def verify(
                     trust=trust,
                     factory=factory,
                     batch_size=batch_size,
-                    early_stop=early_stop,
+                    early_stop=early_stop and not evidence,
+                    sandbox=sandbox,
                     blind=blind,
                     password=password,
                 )
@@ -79,7 +89,13 @@ def verify(
                 finding = failure(describe(suspect), explain(error))
                 terminal.fail(finding.to_dict(), finding.headline)
             else:
-                terminal.result(finding.to_dict(), finding.summary)
+                record, text = finding.to_dict(), finding.summary
+                if evidence and finding.matches:
+                    saved = finding.save(evidence, force=force)
+                    record, text = record | {"evidence": vars(saved)}, f"{text}\n{saved.summary}"
+                elif evidence:
+                    terminal.note(f"Nobody is named, so {evidence} was not written.")
+                terminal.result(record, text)
             findings.append(finding)
         if len(findings) > 1:
             bound = len(findings) * alpha
@@ -90,3 +106,15 @@ def verify(
             terminal.point_to(vault, logged[0] if len(logged) == 1 else None)
     status = exit_status(finding.verdict for finding in findings)
     raise Exit(0 if exit_zero and status != 2 else status)
+
+
+def _check_evidence(evidence: str, suspects: list[str], blind: bool, force: bool) -> None:
+    """Before any query is spent."""
+    from pathlib import Path
+
+    from ownmark.errors import UsageError
+    from ownmark.platform.marking.outputs import check_free
+
+    if len(suspects) > 1 or blind:
+        raise UsageError("--evidence takes one suspect, and does not go with --blind.")
+    check_free(Path(evidence).expanduser(), Path(suspects[0][:200]), force)

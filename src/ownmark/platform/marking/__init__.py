@@ -16,3 +16,4 @@ class Order:
     out: str | os.PathLike[str] | None
     scheme: str
     force: bool
+    tsa: str | None = None

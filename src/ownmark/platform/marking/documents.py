@@ -24,14 +24,13 @@ from ownmark.platform.home import Home
 from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs
 from ownmark.platform.marking.handover import Handover, Made
 from ownmark.platform.recipients import tidy
-from ownmark.platform.verifying.documents import pdf_suspect
 from ownmark.registry import draws
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Patterns
 from ownmark.schemes.font import record
 from ownmark.schemes.font.bits import NO_BIT, Code
 from ownmark.schemes.font.preparing import Marks, prepare
-from ownmark.verifiers import suspects
+from ownmark.verifiers import pages, suspects
 from ownmark.verifiers.documents import examine
 from ownmark.verifiers.shelf import Shelf
 
@@ -71,7 +70,15 @@ def mark_document(
         )
     manifest, *parts = [b""] if recorded else prepare(content, origin, password)
     manifest, drawn = draws.draw(
-        key, ledger, name, "font", digest, order.recipients, lambda _: manifest, parts=parts
+        key,
+        ledger,
+        name,
+        "font",
+        digest,
+        order.recipients,
+        lambda _: manifest,
+        parts=parts,
+        tsa=order.tsa,
     )
     patterns = ledger.find(Patterns, name=name, source=digest, scheme="font")[0]
     packed = draws.unseal(key, ledger, patterns, record.unpacked(record.Manifest, manifest).master)
@@ -141,7 +148,7 @@ def _earlier_mark(
     shelf = Shelf.open(home.key(), ledger, None, home.kept)
     if recorded or not shelf.copies:
         return None
-    with pdf_suspect(content, origin, password) as suspect:
+    with pages.of_pdf(content, origin, password) as suspect:
         first = replace(suspect, pictures=islice(suspect.pictures, _EARLIER_PAGES))
         finding = examine(shelf, first, _EARLIER_ALPHA).finding
     return finding.headline if finding.matches else None

@@ -81,6 +81,7 @@ def mark_image(
             order.recipients,
             lambda k: Template.draw(k).content,
             message,
+            tsa=order.tsa,
         )
         template = Template(content)
 
@@ -186,7 +187,9 @@ def _mark_for(draw: Draw, template: Template, key: Key) -> Mark:
     bits = template.test_bits(draw.key(key))
     if draw.scheme == "rdwt":
         payload = Payload(draw.copy_id, draw.message or "")
-        return MessageMark(template, bits, payload, draws.drawing_key(key, draw.name))
+        return MessageMark(
+            template, bits, payload, draws.drawing_key(key, draw.name, draw.generation)
+        )
     return Pattern(template, bits, bytes.fromhex(draw.copy_id)[:ADDRESS_BYTES])
 
 

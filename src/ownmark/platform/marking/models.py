@@ -103,6 +103,7 @@ def mark_model(
         lambda key: (
             PatternSet.draw(key, matched.spec, matched.classes, matched.train.pixels).content
         ),
+        tsa=order.tsa,
     )
     patterns = PatternSet.from_bytes(content)
     _check_as_recorded(matched, patterns, name)

@@ -1,15 +1,17 @@
 """Verifications, from the suspect to the logged finding."""
 
 import json
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ownmark.errors import LedgerError
 from ownmark.platform.home import Home
 from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Issue
+from ownmark.registry.records import Disclosure, Issue
 from ownmark.schemes import Kind, schemes_of
-from ownmark.verifiers.findings import Finding
+from ownmark.verifiers.findings import Evidence, Finding
 
 REPORT = "report.html"
 
@@ -45,8 +47,23 @@ def require_copies(
     )
 
 
-def logged(home: Home, finding: Finding, render: Callable[[Finding], str]) -> Finding:
-    """All of this is in clear, so none of it may hold a key, a pattern, a label or a source."""
+def logged(
+    home: Home,
+    ledger: Ledger,
+    finding: Finding,
+    render: Callable[[Finding], str],
+    case: Mapping[str, Any] | None = None,
+) -> Finding:
+    """All of this is in clear, so none of it may hold a key, a pattern, a label or a source.
+
+    `case` is what an evidence bundle would need.
+    """
+    for match in finding.matches:
+        for each in ledger.find(Disclosure, copy_id=match.copy)[:1]:
+            finding = finding.noted(
+                f"The key of {match.recipient}'s copy has been in an evidence bundle since "
+                f"{each.disclosed:%Y-%m-%d}. Whoever holds that could forge this mark."
+            )
     with home.runs.start(f"verify {finding.suspect}") as run:
         finding = replace(finding, run_id=run.id, report=run.link(REPORT))
         run.log(
@@ -59,8 +76,18 @@ def logged(home: Home, finding: Finding, render: Callable[[Finding], str]) -> Fi
                 "name": finding.name or "",
                 "message": finding.message or "",
                 "sha256": finding.sha256 or "",
+                "scheme": finding.scheme or "",
             },
         )
         run.put("finding.json", json.dumps(finding.to_dict(), indent=1).encode())
-        run.put(REPORT, render(finding).encode())
-    return finding
+        run.put(REPORT, (page := render(finding)).encode())
+    return finding if case is None else with_case(home, finding, page, case)
+
+
+def with_case(home: Home, finding: Finding, report: str, case: Mapping[str, Any]) -> Finding:
+    def save(finding: Finding, path: str | os.PathLike[str], force: bool) -> Evidence:
+        from ownmark.platform.cases import Case
+
+        return Case(home, report, **case).save(finding, path, force)
+
+    return finding.saved_by(save) if finding.matches else finding

@@ -49,13 +49,18 @@ def verify_image(
         opened(thing) as (picture, digest),
         _unmarked(key, ledger, original) if original else nullcontext() as source,
     ):
+        kept = Path(thing).expanduser().absolute() if digest else getattr(picture, "values", None)
+        case: dict[str, Any] = {"suspect": kept}
+        if original and source:
+            case["original"] = Path(original).expanduser().absolute(), source.step
         if as_page:
             from ownmark.platform.verifying import documents
+            from ownmark.verifiers.pages import of_picture
 
-            suspect = documents.picture_suspect(picture, label)
+            suspect = of_picture(picture, label)
             shelf, page = documents.examined(home, ledger, suspect, inquiry, schemes)
             if page.finding.matches or not as_picture:
-                return documents.reported(home, shelf, page, digest)
+                return documents.reported(home, shelf, page, digest, case)
         targets = load_targets(key, ledger, inquiry.name, inquiry.scheme)
         examination = examine(
             key,
@@ -71,11 +76,13 @@ def verify_image(
         if as_page and page.readings and not examination.finding.name:
             if examination.finding.reason and not page.finding.reason:
                 page = replace(page, finding=page.finding.doubted(examination.finding.reason))
-            return documents.reported(home, shelf, page, digest)
+            return documents.reported(home, shelf, page, digest, case)
         return logged(
             home,
+            ledger,
             replace(examination.finding, sha256=digest),
             lambda finding: render(finding, ledger, examination, picture),
+            case,
         )
 
 

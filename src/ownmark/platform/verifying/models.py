@@ -11,10 +11,12 @@ from ownmark.media.images import Pixels
 from ownmark.platform.home import Home
 from ownmark.platform.reports.models import render
 from ownmark.platform.verifying import Inquiry, logged, require_copies
+from ownmark.registry.ledger import Ledger
 from ownmark.schemes.trigger.patterns import Header
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding
-from ownmark.verifiers.models import examine
+from ownmark.verifiers.models import Examination, examine
+from ownmark.verifiers.suspects import Loading, Suspect
 from ownmark.verifiers.targets import load_targets
 
 if TYPE_CHECKING:
@@ -26,8 +28,7 @@ MAX_SCANS = 300
 @dataclass(frozen=True)
 class ModelOptions:
     data: "Data | None"
-    trust: bool
-    factory: str | None
+    loading: Loading
     batch_size: int
     early_stop: bool
 
@@ -54,19 +55,29 @@ class ModelOptions:
 def verify_model(home: Home, thing: Any, inquiry: Inquiry, options: ModelOptions) -> Finding:
     ledger = home.ledger()
     require_copies(home, ledger, "model", inquiry.name)
-    targets = load_targets(home.key(), ledger, inquiry.name)
-    with suspects.opened(
-        thing, home.store, ledger, trust=options.trust, factory=options.factory
-    ) as suspect:
-        examination = examine(
-            suspect.classifier,
-            targets,
-            alpha=inquiry.alpha,
-            batch_size=options.batch_size,
-            early_stop=options.early_stop,
-            named=inquiry.name is not None,
-            wm=inquiry.scheme == "wm-class",
-            scans=options.scans,
-        )
-    finding = replace(examination.finding, sha256=suspect.sha256)
-    return logged(home, finding, lambda finding: render(finding, ledger, examination))
+    with suspects.opened(thing, home.store, ledger, options.loading) as suspect:
+        return question(home, ledger, suspect, inquiry, options)
+
+
+def question(
+    home: Home, ledger: Ledger, suspect: Suspect, inquiry: Inquiry, options: ModelOptions
+) -> Finding:
+    examination = examine(
+        suspect.classifier,
+        load_targets(home.key(), ledger, inquiry.name),
+        alpha=inquiry.alpha,
+        batch_size=options.batch_size,
+        early_stop=options.early_stop,
+        named=inquiry.name is not None,
+        wm=inquiry.scheme == "wm-class",
+        scans=options.scans,
+    )
+    return reported(home, ledger, examination, suspect.sha256)
+
+
+def reported(home: Home, ledger: Ledger, examination: Examination, digest: str | None) -> Finding:
+    finding, case = (
+        replace(examination.finding, sha256=digest),
+        {"transcripts": examination.transcripts},
+    )
+    return logged(home, ledger, finding, lambda each: render(each, ledger, examination), case)

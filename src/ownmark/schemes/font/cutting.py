@@ -59,7 +59,7 @@ def cut(ink: Plane) -> Cuts:
             rows = _peaks(ink[y : top + _TILE + _OVERLAP, x : left + _TILE + _OVERLAP])
             rows[:, 1:3] += x, y
             within = rows[:, 1:3] - (left, top)
-            found.append(rows[((within >= 0) & (within < _TILE)).all(1)])
+            found.append(rows[((within > -STRIDE) & (within < _TILE + STRIDE)).all(1)])
     rows = _distinct(np.concatenate(found))
     centres, ems = rows[:, 1:3], EM * np.exp(rows[:, 3])
     sizes = np.maximum(rows[:, 4:6], 0.05) * ems[:, None]
@@ -83,7 +83,8 @@ def sampled(plane: Plane, x: Plane, y: Plane) -> Plane:
         for at in range(0, rows, most)
     ]
     shape = (*x.shape, *plane.shape[2:])
-    return np.asarray(np.concatenate(parts) if rows else [], np.float32).reshape(shape)
+    values: Plane = np.concatenate(parts) if rows else np.zeros(0, np.float32)
+    return values.reshape(shape)
 
 
 def _distinct(rows: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -34,7 +34,7 @@ _KNOT_PLACES = (np.arange(KNOTS) - (KNOTS - 1) / 2) * SIDE / EM / KNOTS
 _KNOT_REACH = 0.09
 _WIDE_PSNR, _NARROW_PSNR = 25.2, 30.5
 _BATCH = 256
-_MARGIN, _MOST_OFFSET = 4, 0.7  # log odds; and a share of the movement
+_MARGIN, _MOST_OFFSET = 4.5, 0.7  # log odds; and a share of the movement
 
 
 def blend(places: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -141,15 +141,17 @@ def measure(brightness: Plane, layout: Layout, shapes: Array, matrices: Array) -
     rows = np.flatnonzero(seen & (ems > 4) & (ems < 4 * _WORKING_EM))
     if not len(rows):
         return Measured(rows, np.zeros(0), np.zeros(0))
+    em = float(np.median(ems[rows]))
+    left, top = low = np.maximum((centres - reach)[rows].min(0) - 2 * em, 0).astype(int)
+    right, bottom = ((centres + reach)[rows].max(0) + 2 * em).astype(int)
+    ink = cutting.darkness(small[top:bottom, left:right], em)
+    matrices[:, 2] -= low
+    # Glyphs that were cut away or painted out would drag down what is usual for the others.
+    inked = cutting.cells(ink, (centres - low)[rows], 2 * reach[rows].max(1), 8).std((1, 2))
+    rows = rows[inked >= 0.25 * np.percentile(inked, 80)]
     shapes, matrices, middles, centres, reach, ems = (
         each[rows] for each in (shapes, matrices, middles, centres, reach, ems)
     )
-    em = float(np.median(ems))
-    low = (centres - reach).min(0) - 2 * em
-    left, top = low = np.maximum(low, 0).astype(int)
-    right, bottom = ((centres + reach).max(0) + 2 * em).astype(int)
-    ink = cutting.darkness(small[top:bottom, left:right], em)
-    matrices[:, 2] -= low
 
     sizes = np.ceil((2 * reach + 1.5 + 0.14 * em) / 4).astype(int) * 4
     corners = np.rint(centres - low - (sizes - 1) / 2).astype(int)
@@ -174,8 +176,14 @@ def _fit(
     for done in range(_ROUNDS):
         planes = [each.planes(atlas, images, matrices, middles) for each in groups]
         rest = ink - _drawing(groups, planes, values, ink.shape)
-        if done:  # what is left of the paper's shade
-            rest -= cv2.blur(np.minimum(rest, 0.15 * gain), (int(1.5 * em) | 1,) * 2)
+        paper = cv2.blur(np.minimum(rest, 0.15 * gain), (int(1.5 * em) | 1,) * 2) if done else 0
+        rest -= paper
+        if done == 1:
+            alike = np.broadcast_to(np.percentile(values, 60, 0), values.shape)
+            spoilt = _spoilt(ink - paper, _drawing(groups, planes, alike, ink.shape), gain, em)
+            for group, own in zip(groups, planes, strict=True):
+                group.inside &= ~spoilt.ravel()[group.pixels]
+                own *= group.inside[:, None]
         normal, pull, noise = _equations(groups, planes, rest.ravel(), gain)
 
         # Gain, spread and blur are drawn towards those of the other glyphs, and the rest to 0.
@@ -203,6 +211,13 @@ def _fit(
     precision = np.maximum(1 / doubt - prior[_TWIN], 1e-6)
     sound = (values[:, _GAIN] > 0.3 * gain) & (noise < (0.25 * gains) ** 2)
     return values[:, _TWIN] / doubt / precision / gains, 1 / (precision * gains**2), sound
+
+
+def _spoilt(ink: Array, expected: Array, gain: float, em: float) -> NDArray[np.bool_]:
+    """Where ink is missing or foreign: a torn edge, a finger, a rule or a pen."""
+    found, wanted = (cv2.GaussianBlur(each, (0, 0), 0.05 * em) for each in (ink, expected))
+    odd = np.abs(found - wanted) > 0.45 * np.maximum(found, wanted) + 0.08 * gain
+    return cv2.dilate(odd.view(np.uint8), np.ones((int(0.16 * em) | 1,) * 2)).view(np.bool_)
 
 
 def _equations(

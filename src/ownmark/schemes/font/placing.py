@@ -21,7 +21,7 @@ Points = NDArray[np.float64]
 
 _POWERS = np.array([(x, degree - x) for degree in range(6) for x in range(degree, -1, -1)])
 _REACH = 30  # em: the unit of the polynomial's variables
-_PRIOR = np.array([100, 0.1, 0.06, 0.02, 0.005, 0.001])[_POWERS.sum(1)] * _REACH  # em, by degree
+_PRIOR = np.array([100, 0.1, 0.06, 0.03, 0.012, 0.004])[_POWERS.sum(1)] * _REACH  # em, by degree
 _NOISE = 0.04  # em, of a cut's centre
 _LEAST_MATCHED, _LEAST_LIKENESS, _ALIKE, _SURELY = 12, 0.6, 0.55, 0.72
 _BEYOND_A_PHRASE = 60
@@ -132,20 +132,33 @@ class _Grower:
         kinds, kind = np.unique(shapes, return_inverse=True)
         likeness = self._looks[cuts] @ library.looks[kinds].T
         met = likeness[np.arange(len(cuts)), kind[glyphs]]
-        merit = int(((met > likeness.max(1) - 0.04) & (met > _LEAST_LIKENESS)).sum())
-        if merit < max(_LEAST_MATCHED, 0.45 * len(cuts)):
+        good = (met > likeness.max(1) - 0.04) & (met > _LEAST_LIKENESS)
+        merit = int(good.sum())
+        if merit < max(_LEAST_MATCHED, 0.4 * len(cuts)):
             return None
-        if merit < _BEYOND_A_PHRASE:  # which any two documents may share
-            reach = 2.5 * float(np.median(self._view.cuts.ems[cuts]))
-            around = set().union(*self._tree.query_ball_point(self._pixels[cuts], reach))
-            if merit < 0.4 * len(around):
-                return None
+        if merit < _BEYOND_A_PHRASE and self._only_a_phrase(cuts[good], seed):
+            return None
         warp = Warp.fit(centres[glyphs], self._view.in_picture(self._pixels[cuts]), em)
-        shows = np.flatnonzero(warp.spread(centres) < 0.12)
+        # Far from any match, only a map that is very sure is believed.
+        far = KDTree(centres[glyphs]).query(centres)[0] > 3 * em
+        shows = np.flatnonzero(warp.spread(centres) < np.where(far, 0.015, 0.12))
         linear = matrices[shows, :2] @ warp.slopes(centres[shows])
         origins = warp(centres[shows]) - np.einsum("ni,nij->nj", middles[shows], linear)
         mapped = np.concatenate([linear, origins[:, None]], 1)
         return Placement(document, shows + page.start, mapped, cuts, merit)
+
+    def _only_a_phrase(self, matched: Rows, seed: Seed) -> bool:
+        """Which any two documents may share: its line goes on otherwise, as do those around it."""
+        em, run = (
+            float(np.median(self._view.cuts.ems[seed.cuts])),
+            self._pixels[seed.cuts] @ (1, 1j),
+        )
+        way = (run[-1] - run[0]) / abs(run[-1] - run[0])
+        off = (self._pixels[self._free] @ (1, 1j) - run.mean()) / way / em
+        line = self._free[(np.abs(off.imag) < 0.5) & (np.abs(off.real) < 12)]
+        around = set().union(*self._tree.query_ball_point(self._pixels[matched], 2.5 * em))
+        whole_line = len(line) >= 20 and np.isin(line, matched).mean() > 0.7
+        return not whole_line and len(matched) < 0.4 * len(around)
 
     def _matched(
         self, centres: Points, expected: Plane, em: float, cuts: Rows, glyphs: Rows

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from ownmark.media.pdf import specimen
 from ownmark.schemes.font.bits import Slots
+from ownmark.schemes.font.signatures import SIDE
 
 T = TypeVar("T")
 
@@ -64,6 +66,36 @@ def page_digest(index: Index, layout: Layout, page: int) -> str:
     looks = layout.windows[shapes], index.signatures[shapes], index.digests[shapes], inks[kind]
     arrays = layout.matrices[own], layout.slots[own], *looks
     return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()
+
+
+def well_formed(index: Index, layout: Layout) -> bool:
+    """Whether every glyph is on a page, and its bytes mean what a page's digest took them to."""
+    glyphs, shapes = len(index.shapes), len(index.digests)
+    expected: list[tuple[NDArray[Any], str, tuple[int, ...]]] = [
+        (index.shapes, "i4", (glyphs,)),
+        (index.signatures, "i1", (shapes, SIDE**2)),
+        (index.digests, "u8", (shapes,)),
+        (layout.matrices, "f4", (glyphs, 3, 2)),
+        (layout.slots, "i8", (glyphs,)),
+        (layout.windows, "i4", (shapes, 4)),
+    ]
+    paged = index.pages[0] == 0 and index.pages[-1] == glyphs and (np.diff(index.pages) >= 0).all()
+    return bool(paged) and all((a.dtype, a.shape) == (np.dtype(f"<{k}"), s) for a, k, s in expected)
+
+
+def extract(index: Index, layout: Layout, pages: Sequence[int]) -> tuple[Index, Layout]:
+    """With the other pages empty, and without the shapes that only they use."""
+    counts = np.diff(index.pages) * np.isin(np.arange(len(index.pages) - 1), pages)
+    kept = np.repeat(counts > 0, np.diff(index.pages))
+    used, shapes = np.unique(index.shapes[kept], return_inverse=True)
+    inks = [layout.ink(each) for each in used]
+    starts, ends = np.cumsum([0, *counts]), np.cumsum([len(each) for each in inks])
+    return (
+        Index(shapes.astype(np.int32), starts, index.signatures[used], index.digests[used]),
+        Layout(
+            layout.matrices[kept], layout.slots[kept], layout.windows[used], ends, b"".join(inks)
+        ),
+    )
 
 
 def packed_twins(twins: NDArray[np.uint8]) -> bytes:

@@ -40,7 +40,7 @@ def survey(
     files = [io.BytesIO(), io.BytesIO()]
     with press_for(master, name, password) as press:
         for first, file in enumerate(files):  # by turns, so that every switch is tried too
-            press.write((np.arange(len(master.offsets)) + first).astype(np.uint8) & 1, file)
+            press.write(((np.arange(len(master.offsets)) + first) % 2).astype(np.uint8), file)
     middles, inked = record.boxes_of(windows).mean(1), windows[:, 2] > 0
     alone = np.array([each.font in faces.left_alone for each in text.shapes])
     counted = alone & [each.code != b" " for each in text.shapes]

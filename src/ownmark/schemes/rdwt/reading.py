@@ -28,10 +28,10 @@ class Detection:
 def detect(
     reading: Reading,
     template: Template,
-    key: Key,
+    key: Key | None,
     score: Callable[[Plane], Plane] = detector.scores,
 ) -> Detection:
-    """`key` is that of the name's patterns."""
+    """`key` is that of the name's patterns. Only the message needs it."""
     rows, columns = (side // BLOCK for side in reading.rectified.shape)
     magnitudes = np.abs(transform(reading.rectified[: rows * BLOCK, : columns * BLOCK]))
     present = magnitudes.max((2, 3)) > 1e-2
@@ -44,6 +44,6 @@ def detect(
     scores = (scores - scores[present].mean(0)) * present[..., None, None]
     folded = despread(tiles_of(scores, BLOCKS), template, reading.chips.corners[0])
     slots = np.bincount(slots_of(template), folded).astype(np.float64)
-    payload = Payload.decode(key, slots[TEST_BITS:])
+    payload = Payload.decode(key, slots[TEST_BITS:]) if key else None
     read = magnitudes[present]
     return Detection(slots[:TEST_BITS], payload, model.fit(read), read)

@@ -71,6 +71,7 @@ class Reading:
     spec: InputSpec
     fit: Fit
     votes: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    answers: list[Answers] = field(default_factory=list)  # as they came, for a transcript
     failures: int = 0
     strange_names: set[str] = field(default_factory=set)
     _logits: bool | None = None
@@ -86,6 +87,7 @@ class Reading:
 
     def advance(self, count: int = ROUND) -> None:
         answers = self._ask(self.patterns.images[len(self.votes) :][:count])
+        self.answers.append(answers)
         self.votes = np.concatenate([self.votes, self._votes(answers)])
 
     def wm_rate(self, scans: Pixels) -> float:

@@ -1,0 +1,35 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ownmark.platform.cli.options import MODELS, Json, Password
+
+
+def audit(
+    bundle: Annotated[str, Argument(help="What verify --evidence wrote.")],
+    owner: Annotated[
+        str | None, Option(metavar="FINGERPRINT", help="The key that must have signed it.")
+    ] = None,
+    suspect: Annotated[
+        str | None, Option(help="Test this file or URL in place of the bundle's suspect.")
+    ] = None,
+    roots: Annotated[
+        str | None, Option(metavar="FILE", help="Timestamp authorities that you trust, in PEM.")
+    ] = None,
+    trust: Annotated[
+        bool, Option("--trust", help="Load --suspect with no sandbox.", rich_help_panel=MODELS)
+    ] = False,
+    password: Password = None,
+    as_json: Json = False,
+) -> None:
+    """Recompute a bundle's finding, with no vault and no MLflow."""
+    from ownmark.platform.cli.terminal import reporting
+
+    with reporting(as_json) as terminal:
+        from ownmark.verifiers.evidence import auditing
+
+        result = auditing.audit(
+            bundle, owner=owner, suspect=suspect, roots=roots, trust=trust, password=password
+        )
+        terminal.result(result.to_dict(), result.summary)
+    raise Exit(0 if result.valid else 1)

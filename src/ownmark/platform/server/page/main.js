@@ -1,0 +1,227 @@
+import { SignedOut, call, download, get, runJob, signIn } from "./client.js";
+import { badge, banner, card, chance, el, outside, report, table, when } from "./parts.js";
+
+const LIMIT = 100;
+const $ = (selector) => document.querySelector(selector);
+const latest = new WeakMap();
+let status;
+
+// Fills a section's outcome. An answer that a later request has overtaken is dropped.
+async function fill(section, make) {
+  const place = $(`#${section} .outcome`), ticket = {};
+  const show = (...parts) => latest.get(place) === ticket && place.replaceChildren(...parts);
+  latest.set(place, ticket);
+  try {
+    show(await make(show));
+  } catch (error) {
+    if (error instanceof SignedOut && section !== "sign-in") return reveal("sign-in");
+    show(card(banner("error", error.message)));
+  }
+}
+
+function button(text, action, className = "") {
+  const onclick = async () => {
+    made.disabled = true;
+    await action(made).catch((error) => made.after(el("small", { role: "alert" }, error.message)));
+    made.disabled = false;
+  };
+  const made = el("button", { type: "button", className, onclick }, text);
+  return made;
+}
+
+function working(show, doing) {
+  const update = (job) => {
+    const { label, done, total } = job?.progress ?? {};
+    const headline = job?.state === "queued" ? "Waiting for its turn…" : `${label || doing}…`;
+    const bar = el("progress", { ariaLabel: doing, ...(total ? { max: total, value: done } : {}) });
+    show(card(banner("", headline, bar)));
+  };
+  update();
+  return update;
+}
+
+function filled(form) {
+  const data = new FormData();
+  for (const [name, value] of new FormData(form)) if (value.name ?? value) data.append(name, value);
+  return data;
+}
+
+async function findingCard(finding, makeEvidence) {
+  const id = finding.run_id;
+  const [[row], html] = await Promise.all([
+    get(`findings?q=${id}&limit=1`), call(`findings/${id}/report`).then((answer) => answer.text()),
+  ]);
+  const actions = el("div", { className: "actions" },
+    row?.evidence && button("Download evidence", () => download(`findings/${id}/evidence`, "evidence.zip"), "primary"),
+    !row?.evidence && finding.matches.length > 0 && makeEvidence && button("Make evidence", makeEvidence, "primary"),
+    button("Download report", () => download(`findings/${id}/report`, "report.html")),
+    row && Object.assign(outside(row.mlflow, "Run in MLflow"), { className: "button" }),
+    finding.evidence && el("small", {}, finding.evidence.note),
+    !row?.evidence && finding.matches.length > 0 && makeEvidence &&
+      el("small", {}, "Evidence is a signed file that an outsider can check. It reveals this copy's key."));
+  const odds = finding.matches.length > 0 && el("p", {}, `The chance of a false match is ${chance(finding.log10_p)}.`);
+  return card(banner(finding.verdict, finding.headline, odds, actions), report(html));
+}
+
+function verify(form) {
+  return fill("verify", async (show) => {
+    const job = await runJob("verify", form, working(show, "Testing it against the ledger"));
+    const again = async () => {
+      form.set("evidence", "true");
+      await verify(form);
+    };
+    return findingCard({ ...job.results[0], headline: job.headline }, again);
+  });
+}
+
+function mark(form) {
+  const names = form.get("to").split(/[\r\n]+/).map((name) => name.trim()).filter(Boolean);
+  form.delete("to");
+  for (const name of names) form.append("to", name);
+  if (form.has("message")) form.set("scheme", "rdwt");
+  return fill("mark", async (show) => {
+    if (!names.length) throw new Error("Name at least one recipient.");
+    const job = await runJob("mark", form, working(show, "Marking"));
+    const save = (file, name) => () =>
+      download(`jobs/${job.id}/files/${file.split("/").map(encodeURIComponent).join("/")}`, name);
+    const all = job.files.includes("copies.zip") && button("Download all", save("copies.zip", "copies.zip"), "primary");
+    const rows = table(job.results, {
+      Recipient: (copy) => copy.recipient,
+      Copy: (copy) => (copy.copy ? el("code", {}, copy.copy) : [badge("refused"), el("small", {}, copy.reason)]),
+      File: (copy) => copy.copy && button("Download", save(copy.output, copy.output.split("/").slice(1).join("-"))),
+    });
+    showOwner();
+    const notes = job.notes.map((note) => el("p", { className: "hint" }, note));
+    return card(banner("", job.headline, notes, el("div", { className: "actions" }, all)), rows);
+  });
+}
+
+const LISTS = {
+  copies: ["copies", "No copy has been issued yet.", {
+    Recipient: (copy) => el("b", {}, copy.recipient),
+    Asset: (copy) => [copy.name, el("small", {}, copy.source)],
+    Scheme: (copy) => copy.scheme,
+    Copy: (copy) => el("code", {}, copy.copy),
+    Issued: (copy) => when(copy.issued),
+  }],
+  findings: ["findings", "Nothing has been verified yet.", {
+    Suspect: (row) => el("a", { href: `#finding/${row.run_id}` }, row.suspect || row.run_id),
+    Verdict: (row) => badge(row.verdict),
+    Recipient: (row) => row.recipient && [el("b", {}, row.recipient), el("small", {}, `${row.name}; by chance, ${chance(row.log10_p)}`)],
+    Verified: (row) => when(row.time),
+    Run: (row) => outside(row.mlflow, "MLflow"),
+  }],
+  models: ["versions", "No model is registered yet.", {
+    Version: (row) => [el("b", {}, `${row.name} ${row.version}`),
+      el("small", {}, [...row.aliases.map((alias) => `@${alias}`), row.stage !== "None" && row.stage].filter(Boolean).join(" "))],
+    Gate: gateState,
+    Uploaded: (row) => when(row.time),
+    Files: (row) => button("Check now", async (pressed) => {
+      const decision = await get(`gate?uri=${encodeURIComponent(`models:/${row.name}/${row.version}`)}`);
+      const cell = pressed.closest("tr").querySelector("[data-label=Gate]");
+      cell.replaceChildren(el("div", {}, gateState({ ...row, ...decision })));
+    }),
+    Registry: (row) => outside(row.mlflow, "MLflow"),
+  }],
+};
+
+function gateState(row) {
+  const finding = row.run_id && el("a", { href: `#finding/${row.run_id}` }, "Finding");
+  return [badge(row.state), el("small", {}, `${row.reason} `, finding), row.marked && el("small", {}, `Marking: ${row.marked}`)];
+}
+
+function list(section) {
+  const [path, none, columns] = LISTS[section], words = $(`#${section} input`).value;
+  return fill(section, async () => {
+    const rows = await get(`${path}?limit=${LIMIT}&q=${encodeURIComponent(words.slice(0, 200))}`);
+    if (!rows.length) return el("p", { className: "empty" }, words ? "Nothing fits that search." : none);
+    const more = rows.length === LIMIT && el("p", { className: "hint" }, `The newest ${LIMIT}. Search for others.`);
+    return card(table(rows, columns), more);
+  });
+}
+
+function reveal(name, focus = true) {
+  for (const section of document.querySelectorAll("section")) section.hidden = section.id !== name;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash.startsWith(`#${name}`) ? "page" : null;
+  $("nav").hidden = name === "sign-in";
+  document.title = `${$(`#${name} h1`).textContent} · Ownmark`;
+  if (focus) $(`#${name} h1`).focus();
+}
+
+async function showOwner() {
+  status = await get("status");
+  $("#mlflow").href = status.mlflow;
+  $("footer").textContent = status.owner ? `Owner's key ${status.owner}` : "The first marking makes this vault's key.";
+}
+
+async function route() {
+  if (location.hash.startsWith("#token=")) {
+    signIn(location.hash.slice(7));
+    history.replaceState(null, "", "#verify");
+  }
+  if (!status) await showOwner().catch(() => {});
+  if (!status) return reveal("sign-in");
+  const [asked, id] = location.hash.slice(1).split("/");
+  const name = ["mark", "finding", ...Object.keys(LISTS)].includes(asked) ? asked : "verify";
+  reveal(name);
+  if (name in LISTS) await list(name);
+  if (name === "finding") await fill(name, async () => findingCard(await get(`findings/${encodeURIComponent(id)}`)));
+}
+
+function submitted(section, action) {
+  $(`#${section} form`).addEventListener("submit", (event) => {
+    event.preventDefault();
+    action(filled(event.target));
+  });
+}
+
+submitted("mark", mark);
+submitted("verify", (form) => {
+  if (form.has("uri")) form.delete("file");
+  verify(form);
+});
+submitted("sign-in", (form) => fill("sign-in", async () => {
+  signIn(form.get("token"));
+  await showOwner();
+  await route();
+  return "";
+}));
+
+for (const zone of document.querySelectorAll(".drop")) {
+  const input = zone.querySelector("input");
+  input.addEventListener("change", () => {
+    if (!input.files.length) return;
+    zone.querySelector("b").textContent = input.files[0].name;
+    if (!input.form.elements.uri) return;
+    input.form.elements.uri.value = "";
+    input.form.requestSubmit();
+  });
+}
+
+// A file may be dropped or pasted anywhere on a section that takes one.
+function take(event, files) {
+  const input = $("section:not([hidden]) .drop input");
+  if (!input || !files.length) return;
+  event.preventDefault();
+  const one = new DataTransfer();
+  one.items.add(files[0]);
+  input.files = one.files;
+  input.dispatchEvent(new Event("change"));
+}
+
+const highlight = (on) => $("section:not([hidden]) .drop")?.classList.toggle("over", on);
+addEventListener("dragover", (event) => { event.preventDefault(); highlight(true); });
+addEventListener("dragleave", () => highlight(false));
+addEventListener("drop", (event) => { event.preventDefault(); highlight(false); take(event, event.dataTransfer.files); });
+addEventListener("paste", (event) => event.target.matches("textarea") || take(event, event.clipboardData.files));
+
+for (const section of Object.keys(LISTS)) {
+  let pause;
+  $(`#${section} input`).addEventListener("input", () => {
+    clearTimeout(pause);
+    pause = setTimeout(() => list(section), 200);
+  });
+}
+
+addEventListener("hashchange", route);
+route();

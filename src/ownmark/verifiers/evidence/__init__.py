@@ -1,0 +1,1 @@
+"""Evidence that an outsider can check, with no vault and no MLflow."""

@@ -1,0 +1,137 @@
+"""Score a suspect against one copy, from a bundle alone. The recorded score is only a claim."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from math import log10
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ownmark.errors import BundleError
+from ownmark.keys import Key
+from ownmark.media import forms, pictures
+from ownmark.media.brightness import Grey, Picture
+from ownmark.schemes import SCHEMES
+from ownmark.significance import Rule, score_bound
+from ownmark.verifiers import suspects
+from ownmark.verifiers.evidence.bundle import Claim, Manifest, Opened, Papers
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    bundle: Opened
+    manifest: Manifest
+    claim: Claim
+    papers: Papers
+    key: Key  # the copy's
+    patterns: bytes
+
+
+@dataclass(frozen=True)
+class Own:
+    """What the auditor brings."""
+
+    suspect: Any = None
+    trust: bool = False
+    password: str | None = None
+
+
+def rescore(exhibit: Exhibit, own: Own) -> float:
+    """The bound, corrected for the owner's count of candidates or for ours, whichever is more."""
+    kind = SCHEMES[exhibit.papers.draw.scheme].kind
+    bound, tried = {"model": _model, "image": _image, "document": _document}[kind](exhibit, own)
+    return min(bound + log10(max(exhibit.manifest.candidates, tried)), 0)
+
+
+def _model(exhibit: Exhibit, own: Own) -> tuple[float, int]:
+    from ownmark.schemes.trigger.patterns import PatternSet
+    from ownmark.verifiers import models
+    from ownmark.verifiers.targets import Target
+
+    patterns, papers = PatternSet.from_bytes(exhibit.patterns), exhibit.papers
+    labels = patterns.labels(exhibit.key)[None]
+    target = Target(papers.draw.name, patterns, [papers.draw], labels, [papers.issue])
+    if own.suspect is None:
+        transcript = exhibit.bundle.path(exhibit.claim.member("transcript.json")).read_bytes()
+        return models.replay(transcript, target)
+    with suspects.opened(
+        own.suspect, None, None, suspects.Loading(own.trust, sandbox=True)
+    ) as suspect:
+        finding = models.examine(suspect.classifier, [target], early_stop=False).finding
+    tried = int(finding.scores.get("candidates", 1))
+    return finding.log10_p - log10(tried), tried
+
+
+def _image(exhibit: Exhibit, own: Own) -> tuple[float, int]:
+    from ownmark.schemes.rdwt.reading import detect
+    from ownmark.schemes.ring import informed, reading
+    from ownmark.schemes.ring.template import Template
+    from ownmark.verifiers.images import readings_of
+
+    manifest, template = exhibit.manifest, Template(exhibit.patterns)
+    bits, best = template.test_bits(exhibit.key), 0.0
+    tried = reading.ALIGNMENTS + informed.ALIGNMENTS * bool(manifest.original)
+    rule = Rule(manifest.alpha, max(manifest.candidates, tried))
+    with ExitStack() as stack:
+        picture, original = stack.enter_context(_picture(_suspect(exhibit, own))), None
+        if manifest.original and own.suspect is None:
+            source = stack.enter_context(_picture(exhibit.bundle.path(manifest.original)))
+            original = informed.Original(source, manifest.step)
+        for each in readings_of(picture, template, original):
+            ring = exhibit.papers.draw.scheme == "ring"
+            bound = score_bound(
+                bits, each.chips.test if ring else detect(each, template, None).test
+            )
+            best = min(best, float(bound))
+            if rule.accuses(float(rule.corrected(bound))):
+                break
+    return best, tried
+
+
+def _document(exhibit: Exhibit, own: Own) -> tuple[float, int]:
+    from ownmark.media.pdf import opening
+    from ownmark.schemes.font import informed, record
+    from ownmark.schemes.font.bits import Code
+    from ownmark.schemes.font.search import Library
+    from ownmark.verifiers import documents, pages
+
+    member = exhibit.claim.member("pages")
+    extract = exhibit.bundle.path(member).read_bytes()
+    index, layout = record.unpacked(record.Index, extract), record.unpacked(record.Layout, extract)
+    if not record.well_formed(index, layout):
+        raise BundleError(f"{member} is not a set of pages.")
+    recorded = record.unpacked(record.Manifest, exhibit.patterns).pages
+    for page in np.flatnonzero(np.diff(index.pages)).tolist():
+        if record.page_digest(index, layout, page) != recorded[page]:
+            raise BundleError(f"Page {page + 1} in {member} is not the page that was recorded.")
+
+    path, library = _suspect(exhibit, own), Library([index], lambda _: layout)
+    with ExitStack() as stack:
+        if forms.is_document(path):
+            content = opening.content_of(path, path.name)
+            suspect = stack.enter_context(pages.of_pdf(content, path.name, own.password))
+        else:
+            suspect = pages.of_picture(stack.enter_context(_picture(path)), path.name)
+        trials = documents.trials(documents.read(library, suspect)[0])[0]
+    digest, bounds = hashlib.sha256(exhibit.patterns).hexdigest(), [0.0]
+    for slots, scores in map(informed.summed, trials):
+        bounds.append(float(score_bound(Code(slots).signs(exhibit.key, digest), scores)))
+    return min(bounds), len(trials)
+
+
+def _suspect(exhibit: Exhibit, own: Own) -> Path:
+    if own.suspect is not None:
+        return Path(own.suspect).expanduser()
+    return exhibit.bundle.path(exhibit.manifest.suspect or "The suspect")
+
+
+@contextmanager
+def _picture(path: Path) -> Iterator[Picture]:
+    if path.suffix == ".npy":  # it was verified as an array
+        yield Grey(np.load(path))
+    else:
+        with pictures.for_reading(path, path.name) as picture:
+            yield picture

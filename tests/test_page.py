@@ -1,0 +1,129 @@
+"""The web page, in Debian's Chromium."""
+
+import shutil
+
+import mlflow
+import pdfs
+import pictures
+import programs
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from uploads import tags, upload
+
+import ownmark
+from ownmark.datasets.synthetic import minutes
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+expect.set_options(timeout=90_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    programs.need("chromium")
+    flags = [*programs.QUIET_BROWSER, "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as driver:
+        path, arguments = shutil.which("chromium"), [f"--{each}" for each in flags]
+        yield driver.chromium.launch(executable_path=path, args=arguments)
+
+
+@pytest.fixture
+def page(browser, served):
+    """It may raise nothing, show no dialog, and ask nothing of another host."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    own = (served.url, f"blob:{served.url}", "data:", "about:")
+    page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
+    yield page
+    page.close()
+    assert not faults
+
+
+def visit(page, served, section):
+    page.goto(f"{served.url}/ownmark/#token={served.token}")
+    page.get_by_role("link", name=section, exact=True).click()
+
+
+def downloaded(page, button, path):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=button, exact=True).first.click()
+    download.value.save_as(path)
+    return path
+
+
+def test_mark_download_leak_verify_and_hand_over_evidence(page, served, tmp_path):
+    (tmp_path / "deal.txt").write_text(minutes(11, 3))
+    visit(page, served, "Mark")
+    assert served.token not in page.url
+    page.locator("#mark input[type=file]").set_input_files(tmp_path / "deal.txt")
+    page.get_by_label("Recipients").fill(f"{HOSTILE}\n\n  Okafor, Ada \n")
+    page.get_by_role("button", name="Make copies").click()
+    expect(page.get_by_role("heading", name="2 copies made.")).to_be_visible()
+    copy = downloaded(page, "Download", tmp_path / "copy.pdf")
+
+    page.get_by_role("link", name="Verify").click()
+    leak = pictures.save(tmp_path / f"{HOSTILE}.png", pdfs.drawn(copy)[100:300])
+    page.locator("#verify input[type=file]").set_input_files(leak)
+    expect(page.locator("#verify h2")).to_have_text(
+        f"Derives from the copy of deal issued to {HOSTILE}."
+    )
+    report = page.frame_locator("#verify iframe")
+    expect(report.get_by_role("img", name="Each glyph, coloured")).to_be_visible()
+    assert report.get_by_alt_text("The suspect").evaluate("picture => picture.naturalWidth") > 100
+    page.get_by_role("button", name="Make evidence").click()
+    expect(page.get_by_text("weakens no other copy")).to_be_visible()
+    assert ownmark.audit(downloaded(page, "Download evidence", tmp_path / "case.zip")).valid
+
+    page.get_by_role("link", name="Copies").click()
+    page.get_by_label("Search copies").fill("okafor")
+    expect(page.locator("#copies tbody tr")).to_have_count(1)
+    page.get_by_role("link", name="Findings", exact=True).click()
+    page.get_by_label("Search findings").fill("onerror")
+    expect(page.locator("#findings tbody tr")).to_have_count(2)
+    page.get_by_role("link", name=leak.name).first.click()
+    expect(page.locator("#finding h2")).to_contain_text(HOSTILE)
+    assert "/#/experiments/" in page.locator("#finding a.button").get_attribute("href")
+    assert page.locator("main img").count() == 0
+
+
+def test_by_keyboard_alone(page, served):
+    page.goto(f"{served.url}/ownmark/")
+    expect(page.get_by_role("heading", name="Sign in")).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.type("guess\n")
+    expect(page.get_by_role("alert")).to_contain_text("not this server's token")
+    page.keyboard.press("Control+a")
+    page.keyboard.type(f"{served.token}\n")
+    expect(page.get_by_role("heading", name="Whose copy is this?")).to_be_focused()
+    page.keyboard.press("Tab")
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Space")
+    chooser.value.set_files(served.home.with_name("ann.pdf"))
+    expect(page.locator("#verify h2")).to_contain_text("issued to ann")
+
+
+def test_a_dropped_file_that_is_bad_says_why(page, served):
+    visit(page, served, "Verify")
+    page.evaluate("""() => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File(["PK\\3\\4"], "board.docx"));
+        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+    }""")
+    expect(page.locator("#verify h2")).to_contain_text("Export it to PDF first")
+
+
+def test_gate_states_and_every_section_at_phone_width(page, served, lab):
+    client = mlflow.MlflowClient(served.url, served.url)
+    version = upload(client, "resurfaced", lab.a.output)
+    programs.until(lambda: "ownmark.attestation" in tags(client, version))
+    page.set_viewport_size({"width": 360, "height": 740})
+    visit(page, served, "Models")
+    row = page.locator("#models tr", has_text="resurfaced")
+    expect(row).to_contain_text("issued to clinic-a")
+    row.get_by_role("button", name="Check now").click()
+    expect(row.get_by_role("button")).to_be_enabled()
+    expect(row.locator(".badge")).to_have_text("Refused")
+    for section in ("Models", "Verify", "Mark", "Copies", "Findings"):
+        page.get_by_role("link", name=section, exact=True).click()
+        expect(page.locator(f"#{section.lower()} .card")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
