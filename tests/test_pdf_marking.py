@@ -404,6 +404,7 @@ def test_real_pdfs_keep_their_text_and_are_traced(vault, tmp_path, shared_data, 
         return
     _, copy = mark(out=tmp_path / "{to}.pdf")
     assert pdfs.pdftotext(copy.output) == pdfs.pdftotext(copy.source)
+    assert copy.quality["marked"] > 0.99
     assert Path(copy.output).stat().st_size < 3 * (REAL / name).stat().st_size
     assert named(vault.verify(edits.jpeg(pdfs.by_poppler(copy.output), 75))) == ["bob"]
     assert not vault.verify(pdfs.by_poppler(copy.source)).matches

@@ -204,6 +204,12 @@ def test_one_vault_traces_photos_and_pages_and_shares_alpha_between_them(board, 
     assert not copied.verify(board.page()[100:400], name="memo").matches
 
 
+def test_a_folders_pdfs_count_only_where_documents_were_marked(board, studio, tmp_path):
+    for path in (board.source, studio.source):
+        shutil.copy(path, tmp_path)
+    assert [len(each.vault.suspects(tmp_path)) for each in (board, studio)] == [2, 1]
+
+
 def test_only_the_owners_report_shows_the_page(board):
     finding = board.vault.verify(board.page("gus", 1)[116:222, 200:500])
     logged, private = Path(finding.report), Path(finding.owner_report)

@@ -96,6 +96,14 @@ def test_a_listed_model_is_marked_on_upload_once_though_the_worker_is_killed(
         assert tags(client, version)["ownmark.recipient"] == name[4:]
 
 
+def test_no_client_is_sent_to_a_path_on_the_server(served, client, lab):
+    assert client.create_run("0").info.artifact_uri.startswith("mlflow-artifacts:/0/")
+    (ledger,) = client.search_experiments(filter_string="name LIKE 'ownmark-ledger-%'")
+    assert ledger.artifact_location.startswith("mlflow-artifacts:/")
+    vault = ownmark.Vault.open(served.home, tracking_uri=served.url)
+    assert nets.named(vault.verify(lab.a.output)) == ["clinic-a"]
+
+
 def test_every_call_needs_the_token(served):
     described = httpx.get(f"{served.url}/ownmark/openapi.json").json()["paths"]
     assert len(described) > 10

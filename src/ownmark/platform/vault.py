@@ -207,6 +207,21 @@ class Vault:
         options = ModelOptions(data, loading, batch_size, early_stop)
         return verify_model(self._home, suspect, inquiry, options)
 
+    def suspects(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        scheme: str | None = None,
+    ) -> "list[str]":
+        """What there is to verify under a folder. Anything else stands for itself."""
+        from ownmark.platform.verifying import has_copies
+        from ownmark.verifiers.suspects import expand
+
+        return expand(
+            os.fspath(location), lambda: has_copies(self._home.ledger(), "document", name, scheme)
+        )
+
     def stress(
         self,
         copy: str | os.PathLike[str],

@@ -43,11 +43,10 @@ def download(store: Store, uri: str, folder: Path) -> Path:
 def locate(store: Store, uri: str) -> str:
     with _fetching(store, uri):
         location = _locate(store, uri) if uri.startswith(PREFIX) else uri
-        if location.startswith("runs:/"):  # MLflow would follow it, but only to a served file
+        if location.startswith("runs:/"):  # MLflow would follow it only through its server
             run_id, _, path = location.removeprefix("runs:/").partition("/")
             root = store.client.get_run(run_id).info.artifact_uri
-            if store.reachable(root) != root and Path(store.reachable(root), path).exists():
-                return f"{root}/{path}"
+            return f"{root}/{path}" if store.reachable(root) != root else location
         return location
 
 

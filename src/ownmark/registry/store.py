@@ -44,10 +44,9 @@ class Store:
         self.embedded = self._database == embedded
         self.served = uri.startswith(("http://", "https://"))
         self.registry_uri = registry_uri or os.environ.get("MLFLOW_REGISTRY_URI") or uri
-        # Where a server on this database keeps what its clients upload.
-        beside = (self._database.parent if self._database else home) / "artifacts" / "uploads"
-        self.uploads = os.environ.get("_MLFLOW_SERVER_ARTIFACT_DESTINATION") or str(beside)
-        self._artifacts = _artifacts_of(self._database or embedded)
+        # A server on this database keeps what its clients upload there too, unless told otherwise.
+        self.artifacts = _artifacts_of(self._database or embedded)
+        self._uploads = os.environ.get("_MLFLOW_SERVER_ARTIFACT_DESTINATION") or self.artifacts
         with self.errors():
             if self.served:
                 self._knock()
@@ -78,7 +77,7 @@ class Store:
             return str(found.experiment_id)
         # A database alone would put artifacts under whichever folder we happen to be run from.
         direct = self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
-        location = f"{self._artifacts}/{name}" if direct else None
+        location = f"{self.artifacts}/{name}" if direct else None
         with self.errors():
             try:
                 return self.client.create_experiment(name, location)
@@ -92,10 +91,9 @@ class Store:
         parts = urlsplit(location)
         if self.served or parts.scheme != "mlflow-artifacts":
             return location
-        path = unquote(parts.path).strip("/")
-        if ".." in path.split("/"):
+        if ".." in unquote(parts.path).split("/"):
             raise StoreError(f"{location} leads out of the server's artifacts.")
-        return f"{self.uploads.rstrip('/')}/{path}"
+        return f"{self._uploads.rstrip('/')}/{parts.path.strip('/')}"
 
     def files(self, run: RunInfo) -> ArtifactRepository:
         # Not through the client, whose cache of these would outlive a move of the vault.

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,8 +41,11 @@ def describe(thing: Any) -> str:
     return f"<{getattr(thing, '__name__', type(thing).__name__)}>"
 
 
-def expand(location: str) -> list[str]:
-    """The models, images and PDFs under a folder; anything else stands for itself."""
+def expand(location: str, pdfs: Callable[[], bool] = lambda: True) -> list[str]:
+    """The models, images and PDFs under a folder; anything else stands for itself.
+
+    `pdfs` is asked whether they are wanted, if there are any.
+    """
     if not location or not os.path.isdir(location):  # noqa: PTH112 (a URL can be too long a path)
         return [location]
     found, suffixes = [], (*model_files.SUFFIXES, *forms.FORM_OF_SUFFIX, ".pdf")
@@ -54,7 +57,8 @@ def expand(location: str) -> list[str]:
             folders[:] = [name for name in folders if not name.startswith(".")]
             visible = (name for name in names if not name.startswith("."))
             found += [str(Path(folder, n)) for n in visible if n.lower().endswith(suffixes)]
-    return sorted(found) or [location]
+    others = [each for each in found if not each.lower().endswith(".pdf")]
+    return sorted(found if others == found or pdfs() else others) or [location]
 
 
 def fetch(location: str | os.PathLike[str], store: "Store | None", scratch: Path) -> Path:

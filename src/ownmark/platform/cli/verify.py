@@ -63,9 +63,10 @@ def verify(
 
     findings = []
     with reporting(as_json, lambda reason: failure("", reason).to_dict()) as terminal:
-        from ownmark.verifiers.suspects import describe, expand
+        from ownmark.verifiers.suspects import describe
 
-        vault, expanded = open_vault(), [each for given in suspects for each in expand(given)]
+        vault = open_vault()
+        expanded = [each for s in suspects for each in vault.suspects(s, name=name, scheme=scheme)]
         if evidence:
             _check_evidence(evidence, expanded, blind, force)
         for suspect in expanded:

@@ -34,7 +34,7 @@ from ownmark.verifiers import pages, suspects
 from ownmark.verifiers.documents import examine
 from ownmark.verifiers.shelf import Shelf
 
-_EARLIER_ALPHA, _EARLIER_PAGES = 1e-4, 3
+_EARLIER_ALPHA, _EARLIER_PAGES = 1e-4, 2
 
 
 def mark_document(

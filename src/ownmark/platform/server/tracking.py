@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def create(home: Home, token: str, login: bool) -> FastAPI:
         _MLFLOW_SERVER_FILE_STORE=store.uri,
         _MLFLOW_SERVER_REGISTRY_STORE=SCHEME + store.registry_uri.removeprefix(SCHEME),
         _MLFLOW_SERVER_ARTIFACT_ROOT="mlflow-artifacts:/",
-        _MLFLOW_SERVER_ARTIFACT_DESTINATION=store.uploads,
+        _MLFLOW_SERVER_ARTIFACT_DESTINATION=store.artifacts,
         _MLFLOW_SERVER_SERVE_ARTIFACTS="true",
     )
     if login:
@@ -40,6 +41,7 @@ def create(home: Home, token: str, login: bool) -> FastAPI:
 
     handlers.initialize_backend_stores()
     app.before_request(_refuse_local_locations)
+    app.after_request(partial(_through_the_server, f"{store.artifacts}/".encode()))
     if login:
         from mlflow.server.auth import create_app
 
@@ -63,6 +65,13 @@ def forbid_key(home: Home) -> None:
                 raise PermissionError("The server does not read the vault's key.")
 
     sys.addaudithook(watch)
+
+
+def _through_the_server(folder: bytes, response: Any) -> Any:
+    """The vault's artifacts are paths. A client on another machine would use its own disk's."""
+    if response.mimetype == "application/json" and not response.direct_passthrough:
+        response.set_data(response.get_data().replace(b'"' + folder, b'"mlflow-artifacts:/'))
+    return response
 
 
 def _refuse_local_locations() -> Any:

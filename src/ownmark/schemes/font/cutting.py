@@ -83,8 +83,9 @@ def sampled(plane: Plane, x: Plane, y: Plane) -> Plane:
         for at in range(0, rows, most)
     ]
     shape = (*x.shape, *plane.shape[2:])
-    values: Plane = np.concatenate(parts) if rows else np.zeros(0, np.float32)
-    return values.reshape(shape)
+    if not rows:
+        return np.zeros(shape, np.float32)
+    return np.asarray(np.concatenate(parts).reshape(shape), np.float32)
 
 
 def _distinct(rows: NDArray[np.float32]) -> NDArray[np.float32]:

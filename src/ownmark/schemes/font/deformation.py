@@ -10,6 +10,7 @@ Latin keeps its baseline and x-height.
 """
 
 from collections.abc import Callable, Sequence
+from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,7 @@ _KNOT_PLACES = (np.arange(KNOTS) - (KNOTS - 1) / 2) * SIDE / EM / KNOTS
 _KNOT_REACH = 0.09
 _WIDE_PSNR, _NARROW_PSNR = 25.2, 30.5
 _BATCH = 256
+_LEEWAY = 1.25  # times the three limits, for a twin that is slid
 _MARGIN, _MOST_OFFSET = 4.5, 0.7  # log odds; and a share of the movement
 
 
@@ -75,8 +77,9 @@ def twins(
     for start in range(0, len(inked), _BATCH):
         rows = inked[start : start + _BATCH]
         batch = [outlines[row] for row in rows]
-        moves = [_movement(*each) for each in zip(batch, design(batch), strict=True)]
-        offsets = _offsets(batch, moves) if centred else np.zeros(len(batch))
+        moves, shares = zip(*map(_movement, batch, design(batch)), strict=True)
+        room = np.minimum(_LEEWAY / np.array(shares) - 1, _MOST_OFFSET)
+        offsets = _offsets(batch, moves).clip(-room, room) if centred else 0 * room
         for row, each, move, offset in zip(rows, batch, moves, offsets, strict=True):
             zero, one = (each.at(each.points + (offset + side) * move) for side in (-1, 1))
             pairs[row] = zero, one
@@ -92,7 +95,7 @@ def _offsets(outlines: Sequence[Outline], moves: Sequence[Points]) -> NDArray[np
         zero, one = shipped("decoder")(pairs.reshape(-1, 1, SIDE, SIDE)).reshape(-1, 2).T
         lean, reach = (one + zero) / 2, np.maximum((one - zero) / 2, 0.5)
         excess = np.maximum(np.abs(lean) - np.maximum(reach - _MARGIN, 0), 0)
-        offsets[wide] = -np.sign(lean) * np.minimum(excess / reach, _MOST_OFFSET)
+        offsets[wide] = -np.sign(lean) * excess / reach
     return offsets
 
 
@@ -101,8 +104,8 @@ def _both(outline: Outline, move: Points) -> NDArray[np.float32]:
     return np.array([portrait(each, outline.centre, EM, SIDE) for each in moved])
 
 
-def _movement(outline: Outline, knots: Knots) -> Points:
-    """As far along the field as the budget and the three limits allow."""
+def _movement(outline: Outline, knots: Knots) -> tuple[Points, float]:
+    """As far along the field as the budget allows; and what share that is of the limits."""
     knots = knots * np.array([1, 1, *[full_width(outline)] * 2])[:, None]
 
     def field(u: Points, v: Points) -> tuple[Points, Points]:
@@ -114,8 +117,8 @@ def _movement(outline: Outline, knots: Knots) -> Points:
     strain = (field(u + 0.01, v + 0.01)[0] - move) / 0.01 - lean
     limits = (move, MOST_SHIFT), (lean, MOST_LEAN), (strain, MOST_STRAIN)
     move = move * min(most / (np.abs(each).max() + 1e-12) for each, most in limits)
-    plain = framed(outline)
+    plain, share = framed(outline), 1.0
     for _ in range(2):  # the error is not quite quadratic
-        error = float(np.square(_both(outline, move) - plain).sum()) / 2
-        move = move * min(1, np.sqrt(budget(outline) / (error + 1e-12)))
-    return np.asarray(move)
+        error = float(np.square(_both(outline, share * move) - plain).sum()) / 2
+        share *= min(1, sqrt(budget(outline) / (error + 1e-12)))
+    return share * move, max(share, 1e-6)

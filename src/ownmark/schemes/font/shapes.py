@@ -18,7 +18,7 @@ from ownmark.media.pdf.programs import Deform, UnmarkableError, twins_of
 from ownmark.schemes.font import record
 from ownmark.schemes.font.signatures import SIDE, signatures
 
-_MOST_CHANGE = 0.3  # of full ink, after a blur of 3% of an em. A twin's own change is under 0.2
+_MOST_CHANGE = 0.4  # of full ink, over a tenth of an em. A twin's own change is under 0.3
 
 
 @dataclass(frozen=True)

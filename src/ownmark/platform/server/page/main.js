@@ -59,7 +59,7 @@ async function findingCard(finding, makeEvidence) {
     finding.evidence && el("small", {}, finding.evidence.note),
     !row?.evidence && finding.matches.length > 0 && makeEvidence &&
       el("small", {}, "Evidence is a signed file that an outsider can check. It reveals this copy's key."));
-  const odds = finding.matches.length > 0 && el("p", {}, `The chance of a false match is ${chance(finding.log10_p)}.`);
+  const odds = finding.matches.length > 0 && el("p", {}, "Chance alone would agree this well less than ", chance(finding.log10_p), " tests.");
   return card(banner(finding.verdict, finding.headline, odds, actions), report(html));
 }
 
@@ -107,7 +107,7 @@ const LISTS = {
   findings: ["findings", "Nothing has been verified yet.", {
     Suspect: (row) => el("a", { href: `#finding/${row.run_id}` }, row.suspect || row.run_id),
     Verdict: (row) => badge(row.verdict),
-    Recipient: (row) => row.recipient && [el("b", {}, row.recipient), el("small", {}, `${row.name}; by chance, ${chance(row.log10_p)}`)],
+    Recipient: (row) => row.recipient && [el("b", {}, row.recipient), el("small", {}, `${row.name}; by chance, less than `, chance(row.log10_p))],
     Verified: (row) => when(row.time),
     Run: (row) => outside(row.mlflow, "MLflow"),
   }],
