@@ -1,6 +1,7 @@
 """How often a leak is traced, with no hint. Run font_archive first.
 
-The reader was tuned on the first three pages of the documents in TUNED, which are left out here.
+The reader was tuned on the first three pages of the documents in TUNED, which are left out here,
+and on other crops of the rest.
 """
 
 import subprocess
@@ -57,7 +58,7 @@ def tally(title, cases, **options):
 
 
 def crops(kind, count=LEAKS, unmarked=False):
-    for document, page, reader, random in picks(count, 1):
+    for document, page, reader, random in picks(count, 101):
         pdf = document.source if unmarked else document.copy(reader)
         leak = document.glyphs.leak(pdf, page, kind, random)
         yield leak, [] if unmarked else [reader], f"{document.name} {page + 1} {leak.shape}"

@@ -90,6 +90,22 @@ def test_it_may_be_part_of_a_screen_full_of_other_text(board):
     assert named(board.vault.verify(screen)) == ["ed"]
 
 
+def test_a_table_of_short_numbers_is_found(copied, tmp_path):
+    numbers = RANDOM(0).integers(100, 999, (9, 5))
+    source = pdfs.typeset(
+        tmp_path / "table.pdf", "\n".join((" " * 18).join(map(str, row)) for row in numbers)
+    )
+    (copy,) = copied.mark(source, "ivy", out=tmp_path / "ivy.pdf")
+    assert named(copied.verify(pdfs.drawn(copy.output)[100:420])) == ["ivy"]
+
+
+def test_what_is_painted_over_is_left_out(board):
+    page = board.page("hal", dpi=150)[130:420, 120:800].copy()
+    page[30:75, 200:], page[120:, :260], page[90:93] = 0, 255, 0
+    finding = board.vault.verify(page)
+    assert named(finding) == ["hal"] and finding.scores["nc"] > 0.9
+
+
 def test_two_pages_side_by_side_name_both_their_recipients(board):
     spread = np.hstack([board.page("flo", 0)[100:500], board.page("gus", 1)[100:500]])
     assert named(board.vault.verify(spread)) == ["flo", "gus"]

@@ -15,8 +15,13 @@ UNITS = 1000
 _NOTDEF = ".notdef"
 
 
-def named(outlines: Mapping[str, Outline], name: str) -> bytes:
-    builder = _builder({_NOTDEF: BLANK, **outlines}, name)
+def named(outlines: Mapping[str, Outline], name: str, encoding: Mapping[int, str] = {}) -> bytes:
+    """`encoding` is the program's own. It gives a glyph one code at most."""
+    encoded = {glyph: outlines[glyph] for glyph in encoding.values()}  # they must come first
+    builder = _builder({_NOTDEF: BLANK, **encoded, **outlines}, name)
+    if encoding:
+        top = builder.font["CFF "].cff.topDictIndex[0]
+        top.Encoding = [encoding.get(code, _NOTDEF) for code in range(256)]
     return bytes(builder.font["CFF "].compile(builder.font))
 
 

@@ -15,7 +15,7 @@ from pikepdf import Dictionary, Pdf, String
 
 from ownmark.errors import DataError
 from ownmark.media.pdf.codes import Font, font_of
-from ownmark.media.pdf.opening import Node, entry, form_called
+from ownmark.media.pdf.opening import Node, entry, form_called, instructions
 
 MAX_GLYPHS = 10_000_000
 
@@ -179,7 +179,7 @@ class _Reader:
             "Do": self._call,
         }
         kept: list[Node] = []
-        for instruction in pikepdf.parse_content_stream(owner):
+        for instruction in instructions(owner):
             operator = instruction.operator.unparse().decode("latin-1")
             try:
                 if operator in ("Tj", "TJ", "'", '"') and self._state.font:

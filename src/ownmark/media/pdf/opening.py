@@ -69,7 +69,7 @@ def check_limits(pdf: Pdf, name: str) -> None:
         if depth <= MAX_NESTING and owner.objgen not in known:
             size, below = sum(map(_decoded_size, _streams(owner))), 0
             if size <= MAX_PAGE_BYTES and entry(resources, "/XObject"):
-                for call in pikepdf.parse_content_stream(owner, "Do"):
+                for call in instructions(owner, "Do"):
                     if (form := form_called(call.operands, resources)) is not None:
                         inner = measure(form, form.get("/Resources", resources), depth + 1)
                         size, below = size + inner[0] + 64, max(below, inner[1] + 1)
@@ -97,6 +97,13 @@ def check_markable(pdf: Pdf, content: bytes, name: str) -> None:
         )
     if pdf.Root.get("/NeedsRendering"):
         raise DataError(f"{name} is an XFA form, which a viewer typesets anew. Print it to PDF.")
+
+
+def instructions(owner: Node, operators: str = "") -> list[Node]:
+    try:
+        return pikepdf.parse_content_stream(owner, operators)
+    except TypeError as error:  # which is what pikepdf calls an operator inside an array
+        raise pikepdf.PdfError(str(error)) from error
 
 
 def entry(owner: Node, key: str) -> Node:

@@ -9,7 +9,7 @@ from functools import partial
 
 from fontTools.ttLib.sfnt import SFNTReader
 from pdfminer.fontmetrics import FONT_METRICS
-from pikepdf import Array, Dictionary, Name, Object, Pdf, Stream
+from pikepdf import Array, Dictionary, Name, Pdf, Stream
 
 from ownmark.errors import DataError, cause
 from ownmark.media.fonts import cff, installed, truetype
@@ -92,11 +92,10 @@ def _plan(used: Mapping[Font, Sequence[bytes]]) -> _Plan:
         ros = registry or "Adobe", ordering or "Identity", int(system.get("/Supplement", 0))
         outlines = {cid: face.outline(cid) for cid in sorted({0, *numbers_of})}
         return _Plan(outlines, partial(cff.cid_keyed, ros=ros), "/CIDFontType0C", {}, {})
-    # The new program has the standard encoding, so what the old one's said is spelt out.
     names = font.glyph_names(face.own_encoding())
     shown = {code[0]: names[code[0]] for code in used[font] if code[0] in names}
     by_name = {name: face.outline(glyph_named(face, name)) for name in (".notdef", *shown.values())}
-    return _Plan(by_name, cff.named, "/Type1C", _as_type1(font, shown), {})
+    return _as_type1(font, by_name, shown)
 
 
 def _glyph_numbers(font: Font, codes: Sequence[bytes], face: Face) -> Iterable[int]:
@@ -111,18 +110,20 @@ def _glyph_numbers(font: Font, codes: Sequence[bytes], face: Face) -> Iterable[i
 
 def _substitute(font: Font, codes: Sequence[bytes]) -> _Plan:
     like = None if isinstance(font, CompositeFont) else font.lookalike
-    if like in (None, "Symbol", "ZapfDingbats"):
+    # Old Chinese PDFs name a simple font in GBK, and show each character as two of its codes.
+    paired = "#" in font.name and max(codes)[0] > 127
+    if paired or like in (None, "Symbol", "ZapfDingbats"):
         raise UnmarkableError("it is not embedded, and is no plain Latin font")
     face, shown, outlines = installed.standard(like), {}, {}
     for code in codes:
-        if (name := font.assumed_names.get(code[0])) is None:
+        if (name := font.assumed_names.get(code[0], ".notdef")) == ".notdef":
             continue
         if not (glyph := glyph_named(face, name)) and "space" not in name:
             raise UnmarkableError(f"it is not embedded, and {like} has no {name}")
         shown[code[0]] = name
         outline = face.outline(glyph or glyph_named(face, "space"))
         outlines[name] = _fitted(outline, font.advance(code))
-    changes = _as_type1(font, shown)
+    changes: dict[str, Node] = {}
     if "/Widths" not in font.source:
         widths = [round(1000 * font.advance(bytes([code]))) for code in range(256)]
         changes |= {"/FirstChar": 0, "/LastChar": 255, "/Widths": Array(widths)}
@@ -131,7 +132,8 @@ def _substitute(font: Font, codes: Sequence[bytes]) -> _Plan:
     usual |= {"/Type": Name.FontDescriptor, "/FontBBox": Array(metrics["FontBBox"]), "/StemV": 80}
     descriptor = usual | dict(font.descriptor.items())
     descriptor["/Flags"] = int(descriptor.get("/Flags", 0)) & ~4 | _NONSYMBOLIC
-    return _Plan(outlines, cff.named, "/Type1C", changes, descriptor)
+    plan = _as_type1(font, outlines, shown)
+    return replace(plan, changes={**plan.changes, **changes}, descriptor=descriptor)
 
 
 def _fitted(outline: Outline, width: float) -> Outline:
@@ -143,16 +145,17 @@ def _fitted(outline: Outline, width: float) -> Outline:
     return replace(outline, points=points, advance=width)
 
 
-def _as_type1(font: Font, names: Mapping[int, str]) -> dict[str, Node]:
-    differences: list[Node] = []
-    for code in sorted(names):
-        escaped = re.sub(rb"[^\w.-]", lambda c: b"#%02X" % c[0][0], names[code].encode("latin-1"))
-        differences += [*[code] * (code - 1 not in names), Object.parse(b"/" + escaped)]
-    encoding = Dictionary(Type=Name.Encoding, Differences=differences)
-    given = font.source.get("/Encoding")
-    if base := given if isinstance(given, Name) else font.encoding.get("/BaseEncoding"):
-        encoding.BaseEncoding = base
-    return {"/Subtype": Name.Type1, "/Encoding": encoding}
+def _as_type1(font: Font, outlines: Mapping[str, Outline], names: Mapping[int, str]) -> _Plan:
+    """The dictionary's encoding stays as it is, since text extraction reads much into its form."""
+    stated = font.glyph_names({})
+    codes = {name: code for code, name in names.items() if code not in stated and name != ".notdef"}
+    own = {code: name for name, code in codes.items()}
+    changes: dict[str, Node] = {"/Subtype": Name.Type1}
+    if second := sorted({code for code in names if names[code] in codes} - {*own, *stated}):
+        added = (each for code in second for each in (code, Name(f"/{names[code]}")))
+        differences = [*font.encoding.get("/Differences", ()), *added]
+        changes["/Encoding"] = Dictionary(Differences=differences)
+    return _Plan(outlines, partial(cff.named, encoding=own), "/Type1C", changes, {})
 
 
 def _tagged(name: str, outlines: Iterable[Outline]) -> str:

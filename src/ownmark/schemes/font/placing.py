@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from ownmark.media.brightness import Plane
 from ownmark.schemes.font import record
-from ownmark.schemes.font.search import RUN_LENGTHS, Library, Rows, Seed, seeds
+from ownmark.schemes.font.search import WAYS, Library, Rows, Seed, seeds
 from ownmark.schemes.font.signatures import signatures
 from ownmark.schemes.font.views import View
 
@@ -22,9 +22,10 @@ Points = NDArray[np.float64]
 _POWERS = np.array([(x, degree - x) for degree in range(6) for x in range(degree, -1, -1)])
 _REACH = 30  # em: the unit of the polynomial's variables
 _PRIOR = np.array([100, 0.1, 0.06, 0.03, 0.012, 0.004])[_POWERS.sum(1)] * _REACH  # em, by degree
+_FLAT_PRIOR = np.array([100, 0.003, 1e-4, 1e-5, 1e-6, 1e-7])[_POWERS.sum(1)] * _REACH
 _NOISE = 0.04  # em, of a cut's centre
 _LEAST_MATCHED, _LEAST_LIKENESS, _ALIKE, _SURELY = 12, 0.6, 0.55, 0.72
-_BEYOND_A_PHRASE = 60
+_BEYOND_A_PHRASE, _OUTVOTED = 60, 0.4
 _TRIES, _ROUNDS, _PARTS, _RIVALS = 32, 40, 4, 6
 
 
@@ -38,14 +39,16 @@ class Warp:
     doubt: Points  # the covariance of either column of `terms`, in em squared
 
     @classmethod
-    def fit(cls, page: Points, pixels: Points, em: float) -> "Warp":
+    def fit(cls, page: Points, pixels: Points, em: float, screen: bool = False) -> "Warp":
         origin, unit = page.mean(0), _REACH * em
         terms = _terms((page - origin) / unit)
         source, target = ((p - p.mean(0)) @ (1, 1j) for p in (page / unit, pixels))
         turn = np.vdot(source, target) / (np.vdot(source, source).real + 1e-12)
         flat = np.zeros((len(_POWERS), 2))
         flat[:3] = pixels.mean(0), (turn.real, turn.imag), (-turn.imag, turn.real)
-        doubt = np.linalg.inv(terms.T @ terms / _NOISE**2 + np.diag(_PRIOR**-2.0))
+        doubt = np.linalg.inv(
+            terms.T @ terms / _NOISE**2 + np.diag((_FLAT_PRIOR if screen else _PRIOR) ** -2.0)
+        )
         return cls(
             origin, unit, flat + doubt @ terms.T @ (pixels - terms @ flat) / _NOISE**2, doubt
         )
@@ -82,8 +85,9 @@ def placements(library: Library, view: View) -> Iterator[list[Placement]]:
     free = np.ones(len(cuts), bool)
     for part in range(_PARTS):
         grower = _Grower(library, view, looks, np.flatnonzero(free))
-        lengths = RUN_LENGTHS[: 1 if part else None]
-        tried = (grower.best(seeds(library, cuts, looks, free, length)) for length in lengths)
+        tried = (
+            grower.best(seeds(library, cuts, looks, free, w)) for w in WAYS[: 1 if part else None]
+        )
         if not (found := next(filter(None, tried), None)):
             return
         yield found
@@ -105,11 +109,13 @@ class _Grower:
         for seed in seeds:
             if any((cut, seed.start + step) in self._tried for step, cut in enumerate(seed.cuts)):
                 continue
+            if found and seed.votes < _OUTVOTED * seeds[0].votes:
+                break
             grown = self._grown(seed)
             found = sorted(found + [grown] * bool(grown), key=lambda each: -each.merit)  # type: ignore[list-item]
             tries += 1 + (len(grown.cuts) // 150 if grown else 0)
-            explained = len(found[0].cuts) / len(self._free) if found else 0
-            if tries >= (_TRIES // 4 if explained > 0.7 else _TRIES):
+            explained = found[0].merit / len(self._free) if found else 0
+            if tries >= (_TRIES // 4 if explained > 0.85 else _TRIES):
                 break
         return [each for each in found[:_RIVALS] if each.merit >= 0.9 * found[0].merit]
 
@@ -126,6 +132,12 @@ class _Grower:
         glyphs = seed.start - page.start + np.arange(len(seed.cuts))
         em = float(np.median(record.ems_of(matrices[glyphs])))
         cuts, glyphs = self._matched(centres, library.looks[shapes], em, seed.cuts, glyphs)
+        # A screenshot is flat, so what is matched of it also places what is far away or sliced.
+        screen = len(cuts) >= _LEAST_MATCHED and _on_a_screen(
+            centres[glyphs], self._view.in_picture(self._pixels[cuts]), em
+        )
+        if screen and len(cuts) < 0.9 * len(self._free):
+            cuts, glyphs = self._matched(centres, library.looks[shapes], em, cuts, glyphs, screen)
         self._tried |= set(zip(cuts.tolist(), (glyphs + page.start).tolist(), strict=True))
 
         # Where the page is the right one, a cut looks most like the very shape that it met.
@@ -138,10 +150,10 @@ class _Grower:
             return None
         if merit < _BEYOND_A_PHRASE and self._only_a_phrase(cuts[good], seed):
             return None
-        warp = Warp.fit(centres[glyphs], self._view.in_picture(self._pixels[cuts]), em)
+        warp = Warp.fit(centres[glyphs], self._view.in_picture(self._pixels[cuts]), em, screen)
         # Far from any match, only a map that is very sure is believed.
         far = KDTree(centres[glyphs]).query(centres)[0] > 3 * em
-        shows = np.flatnonzero(warp.spread(centres) < np.where(far, 0.015, 0.12))
+        shows = np.flatnonzero(warp.spread(centres) < np.where(far & (not screen), 0.015, 0.12))
         linear = matrices[shows, :2] @ warp.slopes(centres[shows])
         origins = warp(centres[shows]) - np.einsum("ni,nij->nj", middles[shows], linear)
         mapped = np.concatenate([linear, origins[:, None]], 1)
@@ -155,18 +167,24 @@ class _Grower:
         )
         way = (run[-1] - run[0]) / abs(run[-1] - run[0])
         off = (self._pixels[self._free] @ (1, 1j) - run.mean()) / way / em
-        line = self._free[(np.abs(off.imag) < 0.5) & (np.abs(off.real) < 12)]
+        line = self._free[(np.abs(off.imag) < 0.5) & (np.abs(off.real) < 20)]
         around = set().union(*self._tree.query_ball_point(self._pixels[matched], 2.5 * em))
-        whole_line = len(line) >= 20 and np.isin(line, matched).mean() > 0.7
+        whole_line = len(line) >= _LEAST_MATCHED and np.isin(line, matched).mean() > 0.7
         return not whole_line and len(matched) < 0.4 * len(around)
 
     def _matched(
-        self, centres: Points, expected: Plane, em: float, cuts: Rows, glyphs: Rows
+        self,
+        centres: Points,
+        expected: Plane,
+        em: float,
+        cuts: Rows,
+        glyphs: Rows,
+        screen: bool = False,
     ) -> tuple[Rows, Rows]:
         """From a few pairs of a cut and a glyph of the page, to all that follow from them."""
         shown, least = float(np.median(self._view.cuts.ems[cuts])), len(cuts) - 2
         for done in range(_ROUNDS):
-            warp = Warp.fit(centres[glyphs], self._pixels[cuts], em)
+            warp = Warp.fit(centres[glyphs], self._pixels[cuts], em, screen)
             spread = warp.spread(centres)
             placed = np.flatnonzero(spread < 0.3)
             area = np.linalg.det(warp.slopes(centres[placed])) * (em / shown) ** 2
@@ -180,9 +198,17 @@ class _Grower:
             good = good[np.argsort(-likeness[good])]
             cuts, first = np.unique(chosen[good], return_index=True)
             before, glyphs = len(glyphs), placed[good[first]]
-            if len(glyphs) < least or (done > 1 and len(glyphs) <= before * 1.002):
+            if len(glyphs) < least or ((done > 1 or screen) and len(glyphs) <= before * 1.002):
                 break
         return cuts, glyphs
+
+
+def _on_a_screen(page: Points, pixels: Points, em: float) -> bool:
+    """Whether scaling and quarter turns alone take one to the other."""
+    source, target = ((each - each.mean(0)) @ (1, 1j) for each in (page, pixels))
+    turn = np.vdot(source, target) / (np.vdot(source, source).real + 1e-12)
+    left = np.median(np.abs(target - turn * source))
+    return bool(abs(np.angle(turn**4)) < 0.02 and left < 1.2 * _NOISE * em * abs(turn))
 
 
 def _terms(points: Points) -> Points:

@@ -1,7 +1,8 @@
 """Find where runs of cut glyphs occur among all the ledger's documents."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +14,16 @@ from ownmark.schemes.font.record import Index, Layout
 
 Rows = NDArray[np.intp]
 
-RUN_LENGTHS = (10, 5)
-"""Short runs are slower to follow up, but more of them are free of miscut glyphs."""
+
+class Way(NamedTuple):
+    """To make runs of neighbouring glyphs."""
+
+    length: int
+    gap: float  # the widest, in em
+
+
+WAYS = (Way(10, 2), Way(5, 2), Way(10, 20))
+"""Short runs are slower to follow up, but more are free of miscut glyphs. Tables have wide gaps."""
 
 _LEAST_RUN, _RUNS = 5, 32
 _SLACK, _SLACK_EACH = 0.3, 0.11  # how far a run's likeness may fall short of the best shapes'
@@ -88,13 +97,14 @@ class Seed:
     cuts: Rows  # a run of them
     start: int  # the library's glyph that the first may be
     likeness: float
+    votes: float = 0  # of all runs, for its page
 
 
 def seeds(
-    library: Library, cuts: Cuts, looks: Plane, free: NDArray[np.bool_], length: int
+    library: Library, cuts: Cuts, looks: Plane, free: NDArray[np.bool_], way: Way
 ) -> list[Seed]:
     """Those on the page that most runs point to come first. Only `free` cuts are used."""
-    runs = sorted(_runs(cuts, free, length), key=lambda run: -len(run) * cuts.sureness[run].mean())
+    runs = sorted(_runs(cuts, free, way), key=lambda run: -len(run) * cuts.sureness[run].mean())
     runs = runs[: 3 * _RUNS][:: 1 + min(len(runs), 3 * _RUNS - 1) // _RUNS]
     found: list[tuple[int, float, Seed]] = []
     votes = np.zeros(len(library.pages))
@@ -105,40 +115,37 @@ def seeds(
         pages = np.searchsorted(library.pages, starts, "right") - 1
         weights = (likeness - _LEAST_LIKENESS) * len(run) / np.sqrt(max(len(starts), 1))
         votes[pages[::-1]] += weights[::-1]  # once a page, by its best
-        found += zip(
-            pages,
-            weights,
-            (Seed(run, *hit) for hit in zip(starts, likeness, strict=True)),
-            strict=True,
-        )
-    return [seed for *_, seed in sorted(found, key=lambda each: (-votes[each[0]], -each[1]))]
+        own = (Seed(run, *hit) for hit in zip(starts, likeness, strict=True))
+        found += zip(pages, weights, own, strict=True)
+    found.sort(key=lambda each: (-votes[each[0]], -each[1]))
+    return [replace(seed, votes=votes[page]) for page, _, seed in found]
 
 
-def _runs(cuts: Cuts, free: NDArray[np.bool_], length: int) -> Iterator[Rows]:
+def _runs(cuts: Cuts, free: NDArray[np.bool_], way: Way) -> Iterator[Rows]:
     """Neighbours along a line; and down a column, if closer so, as in vertical writing."""
     rows = np.flatnonzero(free)
     if len(rows) < _LEAST_RUN:
         return
-    across = np.c_[cuts.centres[rows, 0], cuts.baselines[rows]]
-    gaps = []
-    for places in (across, cuts.centres[rows, ::-1]):
-        following, gap = _following(places, cuts.ems[rows])
-        gaps.append(gap)
-        if len(gaps) == 2 and gap > 0.95 * gaps[0]:
-            return
+    ems = cuts.ems[rows]
+    across = _following(np.c_[cuts.centres[rows, 0], cuts.baselines[rows]], ems, way.gap)
+    down = _following(cuts.centres[rows, ::-1], ems, way.gap)
+    for following, _ in (across, down) if down[1] < 0.95 * across[1] else (across,):
         for first in np.setdiff1d(np.arange(len(rows)), following):
             chain = [first]
             while following[chain[-1]] >= 0:
                 chain.append(following[chain[-1]])
             if len(chain) >= _LEAST_RUN:
-                yield from np.array_split(rows[chain], max(len(chain) // length, 1))
+                yield from np.array_split(rows[chain], max(len(chain) // way.length, 1))
 
 
-def _following(places: Plane, ems: Plane) -> tuple[Rows, float]:
+def _following(places: Plane, ems: Plane, widest: float) -> tuple[Rows, float]:
     """Each one's next along the first axis, or -1; and the usual distance to it."""
-    _, near = KDTree(places * (1, 3)).query(places * (1, 3), min(8, len(places)))
+    stretched = places * (1, 1.5 * widest)
+    _, near = KDTree(stretched).query(stretched, min(max(8, int(widest)), len(places)))
     ahead, aside = np.moveaxis((places[near] - places[:, None]) / ems[:, None, None], 2, 0)
-    ahead[(ahead < 0.08) | (ahead > 2) | (np.abs(aside) > 0.25 + 0.12 * ahead)] = np.inf
+    ahead[(ahead < 0.08) | (ahead > widest) | (np.abs(aside) > 0.25 + 0.12 * ahead.clip(0, 2))] = (
+        np.inf
+    )
     gaps = ahead.min(1)
     following = np.where(np.isfinite(gaps), near[np.arange(len(near)), ahead.argmin(1)], -1)
     return following, float(np.sort(gaps)[len(gaps) // 2])
