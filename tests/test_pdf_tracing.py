@@ -17,7 +17,7 @@ from test_cli import ownmark
 from ownmark import Vault
 from ownmark.datasets import captures, edits
 from ownmark.datasets.synthetic import minutes
-from ownmark.errors import DataError, LedgerError, RefusedError
+from ownmark.errors import DataError, LedgerError, RefusedError, UnsafeModelError
 from ownmark.schemes.font.training.sheets import held_out
 
 RANDOM = np.random.default_rng
@@ -224,6 +224,13 @@ def test_a_folders_pdfs_count_only_where_documents_were_marked(board, studio, tm
     for path in (board.source, studio.source):
         shutil.copy(path, tmp_path)
     assert [len(each.vault.suspects(tmp_path)) for each in (board, studio)] == [2, 1]
+
+
+def test_marking_a_file_does_not_make_it_safe_to_load_as_a_model(spare, tmp_path):
+    (tmp_path / "memo.txt").write_text(minutes(4, 1))
+    spare.mark(tmp_path / "memo.txt", "ann", out=tmp_path / "ann.pdf")
+    with pytest.raises(UnsafeModelError):
+        spare.verify(shutil.copy(tmp_path / "memo.txt", tmp_path / "memo.pkl"))
 
 
 def test_only_the_owners_report_shows_the_page(board):

@@ -185,7 +185,8 @@ class Vault:
         from ownmark.platform.verifying import Inquiry
 
         kind = kind_of(suspect)
-        if blind and kind != "model":
+        if kind != "model" and (blind or (original and kind_of(original) == "document")):
+            # The ledger has a document's original.
             scheme = scheme_for("document", scheme)
         if (kind, scheme) == ("image", "font"):  # a picture of a document
             original = None

@@ -25,7 +25,7 @@ from ownmark.registry.policy import Policy
 from ownmark.registry.records import Issue
 
 POLL_SECONDS, SWEEP_SECONDS = 2, 60
-_GLANCE, _PAGE = 0.05, 200
+_GLANCE = 0.05
 _PASSING = (StoreError, LedgerError, VaultError, PolicyError)
 
 
@@ -85,11 +85,11 @@ class Worker:
         """Oldest first: of all versions, or of the newest until a page of them has none due."""
         store, owner = self._home.store, self._home.key().public if self._home.has_key else None
         due: list[tuple[ModelVersion, Attestation | None]] = []
-        token = None
+        token, size = None, 1000 if everything else 20
         while True:
             with store.errors():
                 page = store.client.search_model_versions(
-                    None, _PAGE, ["creation_timestamp DESC"], token
+                    None, size, ["creation_timestamp DESC"], token
                 )
             before = len(due)
             for version in page:

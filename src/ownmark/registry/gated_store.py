@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from mlflow.entities.model_registry import ModelVersion
@@ -15,7 +16,7 @@ from ownmark.errors import OwnmarkError
 from ownmark.registry import folders, versions
 from ownmark.registry.gate import Gate
 from ownmark.registry.ledger import Ledger
-from ownmark.registry.policy import Policy
+from ownmark.registry.policy import GateRules, Policy
 from ownmark.registry.store import Store
 
 
@@ -25,17 +26,17 @@ class GatedStore(SqlAlchemyStore):
     def create_model_version(self, *args: Any, **kwargs: Any) -> Any:
         version = super().create_model_version(*args, **kwargs)
         with suppress(OSError):
-            (folders.vault_folder(None) / folders.WAKE_FILE).touch()
+            (self._home / folders.WAKE_FILE).touch()
         return version
 
     def set_registered_model_alias(self, name: str, alias: str, version: Any) -> Any:
-        self._guard(name, version, name, lambda policy, _: policy.gate.guards_alias(alias))
+        self._guard(name, version, lambda rules: rules.guards_alias(alias))
         return super().set_registered_model_alias(name, alias, version)
 
     def transition_model_version_stage(
         self, name: str, version: Any, stage: str, archive_existing_versions: bool
     ) -> Any:
-        self._guard(name, version, name, lambda policy, _: policy.gate.guards_stage(stage))
+        self._guard(name, version, lambda rules: rules.guards_stage(stage))
         return super().transition_model_version_stage(
             name, version, stage, archive_existing_versions
         )
@@ -43,36 +44,37 @@ class GatedStore(SqlAlchemyStore):
     def rename_registered_model(self, name: str, new_name: str) -> Any:
         """It would carry promoted versions to a name that they were not judged under."""
 
-        def promoted(policy: Policy, version: ModelVersion) -> bool:
-            aliased = any(map(policy.gate.guards_alias, version.aliases))
-            return aliased or policy.gate.guards_stage(version.current_stage or "")
+        def promoted(version: ModelVersion, rules: GateRules) -> bool:
+            aliased = any(map(rules.guards_alias, version.aliases))
+            return aliased or rules.guards_stage(version.current_stage or "")
 
         for number in self._aliased_or_staged(name):
-            self._guard(name, number, new_name, promoted)
+            self._guard(
+                name, number, partial(promoted, self.get_model_version(name, number)), new_name
+            )
         return super().rename_registered_model(name, new_name)
 
     def _guard(
-        self, name: str, number: Any, under: str, guarded: Callable[[Policy, ModelVersion], bool]
+        self, name: str, number: Any, guarded: Callable[[GateRules], bool], under: str | None = None
     ) -> None:
-        version, home = self.get_model_version(name, number), folders.vault_folder(None)
-        if versions.is_prompt(version):
-            return
         try:
-            if not guarded(policy := Policy.of(home), version):
-                return
-            gate = Gate(self._store, Ledger(self._store, folders.owner_of(home), home), policy)
-            # Some databases take a name in any case, so the stored one is judged.
-            decision = gate.decide(version, None if under == name else under, policy.gate.wait)
-            fault = None if decision.state == "pass" else decision.reason
+            policy = Policy.of(self._home)
+            fault = self._fault(name, number, under, policy) if guarded(policy.gate) else None
         except OwnmarkError as error:
             fault = f"It cannot be checked. {error}"
-        # The wait is long enough for a version to be deleted, and another to take its number.
-        now = self.get_model_version(name, number)
-        if not fault and now.creation_timestamp != version.creation_timestamp:
-            fault = "It was replaced while it was being checked. Try again."
         if fault:
-            message = f"Ownmark refuses to promote {under} version {number}. {fault}"
+            message = f"Ownmark refuses to promote {under or name} version {number}. {fault}"
             raise MlflowException(message, error_code=PERMISSION_DENIED)
+
+    def _fault(self, name: str, number: Any, under: str | None, policy: Policy) -> str | None:
+        if versions.is_prompt(version := self.get_model_version(name, number)):
+            return None
+        ledger = Ledger(self._store, folders.owner_of(self._home), self._home)
+        decision = Gate(self._store, ledger, policy).decide(version, under, policy.gate.wait)
+        # The wait is long enough for a version to be deleted, and another to take its number.
+        if self.get_model_version(name, number).creation_timestamp != version.creation_timestamp:
+            return "It was replaced while it was being checked. Try again."
+        return None if decision.state == "pass" else decision.reason
 
     def _aliased_or_staged(self, name: str) -> set[int]:
         from mlflow.store.model_registry.dbmodels.models import SqlModelVersion as Row
@@ -83,6 +85,10 @@ class GatedStore(SqlAlchemyStore):
         return staged | {int(each) for each in self.get_registered_model(name).aliases.values()}
 
     @cached_property
+    def _home(self) -> Path:
+        return folders.vault_folder(None)
+
+    @cached_property
     def _store(self) -> Store:
         tracking = os.environ.get("_MLFLOW_SERVER_FILE_STORE") or self.db_uri
-        return Store(tracking, folders.vault_folder(None), registry_uri=self.db_uri)
+        return Store(tracking, self._home, registry_uri=self.db_uri)

@@ -21,7 +21,7 @@ class _Table(BaseModel, frozen=True, extra="forbid", strict=True):
     pass
 
 
-class Gate(_Table, frozen=True):
+class GateRules(_Table, frozen=True):
     aliases: list[str] = ["champion", "production"]
     stages: list[str] = ["Production"]
     require_mark: list[str] = []
@@ -53,7 +53,7 @@ class Marking(_Table, frozen=True):
 class Policy(_Table, frozen=True):
     trust: list[str] = []
     hosts: list[str] = []
-    gate: Gate = Gate()
+    gate: GateRules = GateRules()
     mark: list[Marking] = []
 
     @model_validator(mode="after")
@@ -113,7 +113,7 @@ def _explained(fault: Any) -> str:
     if fault["type"] == "extra_forbidden":
         if tables and key in Policy.model_fields:
             return f"{key} belongs at the top, before any [table]"
-        known = [*Policy.model_fields, *Gate.model_fields, *Marking.model_fields]
+        known = [*Policy.model_fields, *GateRules.model_fields, *Marking.model_fields]
         near = get_close_matches(key, known, 1)
         hint = f" (did you mean {near[0]}?)" if near and near[0] != key else " there"
         return f"there is no setting {place}{hint}"

@@ -24,6 +24,7 @@ READABLE_AREA = 100**2
 """In fewer pixels, finding no page says nothing."""
 
 _ENOUGH_GLYPHS = 20_000  # to name ten copies that were mixed
+_THOROUGH_PAGES = 8
 _BLIND_GLYPHS, _BLIND_PAGES = 2000, 4
 _SCORED = 32  # of a document's copies, those that agree best
 _ROOM = 1.25  # a reading clears a suspect only if it is worth this many accusations
@@ -51,9 +52,9 @@ class Examination:
 def read(library: Library, suspect: Pages) -> tuple[list[list[Reading]], list[int]]:
     """Each page's readings; and the area of each picture that was looked at."""
     pages: list[list[Reading]] = []
-    areas = []
+    areas: list[int] = []
     for number, picture in suspect.pictures:
-        for places in informed.read(library, picture):
+        for places in informed.read(library, picture, None if len(areas) < _THOROUGH_PAGES else 2):
             pages.append([replace(each, picture=number) for each in places])
         areas.append(picture.size)
         if sum(len(page[0].slots) for page in pages) >= _ENOUGH_GLYPHS:

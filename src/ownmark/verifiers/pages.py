@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ownmark import progress
 from ownmark.errors import DataError
 from ownmark.media import forms
 from ownmark.media.brightness import Picture, Plane, reduced, whole
@@ -39,5 +40,8 @@ def of_pdf(content: bytes, label: str, password: str | None) -> Iterator[Pages]:
     with pages_of(content, label, password) as pages:
         # By their reversed binary digits, so that any first few are spread over the whole.
         order = sorted(range(len(pages)), key=lambda number: f"{number:016b}"[::-1])
-        drawn = ((n, pages.picture(n, _DPI)[0].astype(np.float32)) for n in order)
+        drawn = (
+            (n, pages.picture(n, _DPI)[0].astype(np.float32))
+            for n in progress.track(order, "Reading pages")
+        )
         yield Pages(label, drawn, len(pages))

@@ -16,6 +16,7 @@ from ownmark.media.classifier import Classifier
 from ownmark.media.files import sha256_of
 from ownmark.media.model_files import ModelFile
 from ownmark.registry.records import Issue
+from ownmark.schemes import SCHEMES
 from ownmark.verifiers import sandbox as sandboxes
 
 if TYPE_CHECKING:
@@ -112,9 +113,11 @@ def from_file(
     path: Path, name: str, ledger: "Ledger | None", loading: Loading
 ) -> Iterator[Suspect]:
     def known(digest: str) -> bool:
-        return ledger is not None and bool(
-            ledger.find(Issue, sha256=digest) or ledger.find(Issue, origin_sha256=digest)
+        """As a model. A picture or a text that was marked can be a pickle too."""
+        found = (
+            ledger.find(Issue, **{key: digest}) for key in ("sha256", "origin_sha256") if ledger
         )
+        return any(SCHEMES[issue.scheme].kind == "model" for issues in found for issue in issues)
 
     file, digest = ModelFile.inspect(path, name), sha256_of(path)
     safe = not file.danger or bool(loading.factory and file.form == "pickle")

@@ -18,16 +18,20 @@ _PREFERRED = ("serifcjk", "song", "simsun", "sung", "gbsn", "serif", "cjk")
 _STYLED = ("bold", "italic", "oblique", "light", "thin", "black", "mono")
 
 
-@cache
 def standard(name: str) -> Face:
-    """Such as Times-Roman or Helvetica-Bold."""
+    """Such as Times-Roman or Helvetica-Bold. A face is not to be shared between threads."""
+    return Face(_standard_program(name), name)
+
+
+@cache
+def _standard_program(name: str) -> bytes:
     with PDFIUM, pypdfium2.PdfDocument.new() as document:
         font, size = raw.FPDFText_LoadStandardFont(document, name.encode()), ctypes.c_size_t()
         raw.FPDFFont_GetFontData(font, None, 0, size)
         content = (ctypes.c_uint8 * size.value)()
         raw.FPDFFont_GetFontData(font, content, size.value, size)
         raw.FPDFFont_Close(font)
-    return Face(bytes(content), name)
+    return bytes(content)
 
 
 def for_text(characters: Set[str], asked: str | None) -> Face:

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.media.brightness import reduced, shrunk
 from ownmark.media.pdf.master import Master
 from ownmark.media.pdf.rendering import pages_of
 from ownmark.platform.reports import inline, page
@@ -18,7 +17,7 @@ from ownmark.verifiers.documents import Examination, Hit
 from ownmark.verifiers.findings import Finding
 from ownmark.verifiers.shelf import Shelf
 
-_DPI, _SUSPECT_SIDE, _MARGIN = 110, 520, 14
+_DPI, _MARGIN = 110, 14
 _SURE = 2.2  # log odds: nine to one
 _GRADES = (
     ("agrees", "#1668c7", 0.42),
@@ -53,8 +52,6 @@ def for_owner(finding: Finding, shelf: Shelf, examination: Examination) -> str:
     quads = _quads(shelf, reading)
     corners = quads.reshape(-1, 2)
     low, high = corners.min(0) - _MARGIN, corners.max(0) + _MARGIN
-    suspect = reading.brightness
-    factor = max(max(suspect.shape) / _SUSPECT_SIDE, 1)
     return in_clear(
         finding,
         shelf,
@@ -63,7 +60,7 @@ def for_owner(finding: Finding, shelf: Shelf, examination: Examination) -> str:
         size=size.round(2).tolist(),
         outline=_path(cv2.convexHull(corners.astype(np.float32)).reshape(1, -1, 2)),
         close_up=" ".join(f"{v:.1f}" for v in (*low, *(high - low))),
-        suspect=inline(shrunk(suspect, reduced((suspect.shape[1], suspect.shape[0]), factor))),
+        suspect=inline(reading.preview),
         grades=_graded(shelf, hit, reading, quads) if hit else [],
     )
 

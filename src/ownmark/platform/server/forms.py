@@ -33,7 +33,7 @@ class VerifyForm(_Source):
 class MarkForm(_Source):
     """A model is marked only from the registry, under a name that the policy trusts."""
 
-    to: list[Name] = Field(default=["public"], min_length=1, max_length=1000)
+    to: list[Name] = Field(default=["public"], min_length=1, max_length=900)
     message: str | None = Field(default=None, max_length=100)
     data: UploadFile | None = Field(
         default=None, description="A zip of class folders. Default: the policy's."

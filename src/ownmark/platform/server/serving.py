@@ -68,7 +68,7 @@ def serve(host: str, port: int, login: bool, say: Callable[[str], None]) -> None
         # A terminal gets a link that signs in. A log does not.
         say(f"Ownmark  {url}/ownmark/" + (f"#token={token}" if os.isatty(1) else ""))
         say(f"API      {url}/ownmark/openapi.json, with the token in {home.path / TOKEN_FILE}")
-        how = f", as {tracking.ADMIN} with that token" * (login and not store.served)
+        how = f", as {tracking.ADMIN}, at first with that token" * (login and not store.served)
         say(f"MLflow   {store.label if store.served else url}{how}")
         settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)
         uvicorn.Server(settings).run([listener])

@@ -83,9 +83,7 @@ def sampled(plane: Plane, x: Plane, y: Plane) -> Plane:
         for at in range(0, rows, most)
     ]
     shape = (*x.shape, *plane.shape[2:])
-    if not rows:
-        return np.zeros(shape, np.float32)
-    return np.asarray(np.concatenate(parts).reshape(shape), np.float32)
+    return np.asarray(np.concatenate(parts) if rows else [], np.float32).reshape(shape)
 
 
 def _distinct(rows: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -96,7 +94,7 @@ def _distinct(rows: NDArray[np.float32]) -> NDArray[np.float32]:
     other = rows[near]
     reach = 0.42 * EM * np.exp(other[..., 3:4]) * other[..., 4:6]
     inside = (np.abs(other[..., 1:3] - rows[:, None, 1:3]) < reach).all(2)
-    return rows[~(inside & (other[..., 0] > rows[:, :1])).any(1)]
+    return np.asarray(rows[~(inside & (other[..., 0] > rows[:, :1])).any(1)])
 
 
 def _peaks(ink: Plane) -> NDArray[np.float32]:

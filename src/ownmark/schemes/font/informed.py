@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.media.brightness import Plane
+from ownmark.media.brightness import Plane, Size, as_bytes, reduced, shrunk
 from ownmark.schemes.font import fitting, record
 from ownmark.schemes.font.bits import NO_BIT, Slots
 from ownmark.schemes.font.placing import Placement, placements
@@ -17,7 +17,7 @@ from ownmark.schemes.font.views import View, views
 Scores = NDArray[np.float64]
 
 _MISREAD = 0.002  # the chance that a glyph is not what the fit takes it for
-_LEAST_GLYPHS = 8
+_LEAST_GLYPHS, _PREVIEW_SIDE = 8, 520
 _NOISES = np.array(list(product([0, 0.6, 0.8, 1], np.geomspace(0.4, 25, 13), [0.01, 0.04, 0.12])))
 """How large d is in this picture; and its variance, as a factor and a floor."""
 
@@ -33,14 +33,18 @@ class Reading:
     scores: Scores  # the log odds that each one's bit is 1
     worth: Scores  # the bits that each would tell, were this a copy
     twinned: bool  # whether its glyphs are twins at all, rather than the source's
-    brightness: Plane  # the picture, with the text dark
-    matrices: NDArray[np.float64]  # from each glyph's em to that picture
+    size: Size  # of the picture
+    preview: NDArray[np.uint8]
+    matrices: NDArray[np.float64]  # from each glyph's em to the picture
     picture: int = 0  # which of the suspect's pages that is
 
 
-def read(library: Library, brightness: Plane) -> list[list[Reading]]:
-    """For each page in the picture, its reading at every place where the same text stands."""
-    for number, window in enumerate(views(brightness)):
+def read(library: Library, brightness: Plane, ways: int | None = None) -> list[list[Reading]]:
+    """For each page in the picture, its reading at every place where the same text stands.
+
+    `ways` limits the guesses at its orientation and the size of its text.
+    """
+    for number, window in enumerate(islice(views(brightness), ways)):
         likely = number == 0 or window.whole is window or any(placements(library, window))
         found = list(placements(library, window.whole)) if likely else []
         if readings := [each for rivals in found if (each := _places(library, window, rivals))]:
@@ -66,7 +70,7 @@ def _places(library: Library, view: View, rivals: list[Placement]) -> list[Readi
 def _covers(library: Library, reading: Reading, placement: Placement) -> bool:
     """Whether it has nearly all that the placement puts in the picture, in the same places."""
     own = placement.glyphs - library.starts[placement.document]
-    origins, size = placement.matrices[:, 2], reading.brightness.shape[::-1]
+    origins, size = placement.matrices[:, 2], reading.size
     _, here, there = np.intersect1d(own, reading.glyphs, return_indices=True)
     apart = np.linalg.norm(origins[here] - reading.matrices[there, 2], axis=1)
     same = (apart < 0.2 * record.ems_of(reading.matrices[there])).sum()
@@ -86,6 +90,8 @@ def _readings(library: Library, view: View, placement: Placement) -> list[Readin
     glyphs = placement.glyphs[rows]
     scores, worth, twinned = _scored(measured.twin[marked], measured.variance[marked], shapes[rows])
 
+    size = view.brightness.shape[1], view.brightness.shape[0]
+    preview = as_bytes(shrunk(view.brightness, reduced(size, max(max(size) / _PREVIEW_SIDE, 1))))
     readings = []
     for shift in (0, *library.repeats(glyphs)):
         same = library.shapes.take(glyphs + shift, mode="clip") == library.shapes[glyphs]
@@ -97,7 +103,7 @@ def _readings(library: Library, view: View, placement: Placement) -> list[Readin
         kept, there, slots = (each[slots != NO_BIT] for each in (kept, there, slots))
         pages = library.indexes[document].pages
         number = int(np.searchsorted(pages, middle - library.starts[document], "right")) - 1
-        seen = scores[kept], worth[kept], twinned, view.brightness, placement.matrices[rows[kept]]
+        seen = scores[kept], worth[kept], twinned, size, preview, placement.matrices[rows[kept]]
         readings += [Reading(document, number, there, slots, *seen)] * (len(kept) >= _LEAST_GLYPHS)
     return readings
 

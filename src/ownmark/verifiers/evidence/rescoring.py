@@ -1,6 +1,7 @@
 """Score a suspect against one copy, from a bundle alone. The recorded score is only a claim."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ownmark.errors import BundleError
+from ownmark.errors import BundleError, QueryError, UsageError
 from ownmark.keys import Key
 from ownmark.media import forms, pictures
 from ownmark.media.brightness import Grey, Picture
@@ -18,6 +19,7 @@ from ownmark.schemes import SCHEMES
 from ownmark.significance import Rule, score_bound
 from ownmark.verifiers import suspects
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Opened, Papers
+from ownmark.verifiers.findings import Verdict
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def _model(exhibit: Exhibit, own: Own) -> tuple[float, int]:
         own.suspect, None, None, suspects.Loading(own.trust, sandbox=True)
     ) as suspect:
         finding = models.examine(suspect.classifier, [target], early_stop=False).finding
+    if finding.verdict is Verdict.INCONCLUSIVE:
+        raise QueryError(f"{finding.suspect} could not be tested. {finding.reason}")
     tried = int(finding.scores.get("candidates", 1))
     return finding.log10_p - log10(tried), tried
 
@@ -123,8 +127,10 @@ def _document(exhibit: Exhibit, own: Own) -> tuple[float, int]:
 
 
 def _suspect(exhibit: Exhibit, own: Own) -> Path:
-    if own.suspect is not None:
+    if isinstance(own.suspect, str | os.PathLike):
         return Path(own.suspect).expanduser()
+    if own.suspect is not None:
+        raise UsageError("The suspect of an image or a document is a file. Give its path.")
     return exhibit.bundle.path(exhibit.manifest.suspect or "The suspect")
 
 
