@@ -35,7 +35,7 @@ def marking(source):
     def mark(count, batch):
         return vault.mark(source, [f"{batch}-{n}" for n in range(count)], out=out / "{to}.pdf")
 
-    vault, out = fresh_vault("speed"), FOLDER / "speed"
+    vault, out = fresh_vault(f"speed-{source.stem}"), FOLDER / "speed"
     shutil.rmtree(out, ignore_errors=True)
     first = timed(lambda: mark(1, "first"), 1)
     further = (timed(lambda: mark(201, "many"), 1) - timed(lambda: mark(1, "one"), 1)) / 200

@@ -75,11 +75,11 @@ def reprinted(pdf, page, _):
     return out
 
 
-def mixtures():
-    """Glyph by glyph, and then 2,500 of them as a screenshot."""
+def mixtures(trials, as_pdf=False):
+    """Glyph by glyph, and then 2,500 of them as a screenshot, or else the whole file."""
     random = np.random.default_rng(3)
     full = [(documents[n], p) for n in held_out for p in documents[n].glyphs.pages(2600)[:4]]
-    for trial in range(40):
+    for trial in range(trials):
         document, page = full[random.integers(len(full))]
         with press_for(record.unpacked(Master, document.master), document.name, None) as press:
             bits = np.array([press.read(document.copy(reader)) for reader in KEPT])
@@ -88,12 +88,13 @@ def mixtures():
                 bits[random.integers(5, size=bits.shape[1]), np.arange(bits.shape[1])], mixed
             )
         baselines = np.sort(document.glyphs.on(page)[1][:, 1])
-        yield drawn(mixed, page, 144)[: int(2 * baselines[2500]) + 2], KEPT, document.name
+        suspect = mixed if as_pdf else drawn(mixed, page, 144)[: int(2 * baselines[2500]) + 2]
+        yield suspect, KEPT, document.name
         mixed.unlink()
 
 
 def strangers():
-    """The same words in other fonts, and other words in the same fonts."""
+    """Never marked: the same words set anew, and other words in the same fonts."""
     random = np.random.default_rng(4)
     for number in range(40):
         language, font = ("zh", "AR PL KaitiM GB") if number % 4 == 0 else ("en", None)
@@ -121,7 +122,8 @@ CASES = {
     "reprinted page": lambda title: tally(title, pages(reprinted)),
     "photographed page": lambda title: tally(title, pages(captured(captures.photo))),
     "blind page": lambda title: tally(title, pages(screen), blind=True),
-    "mixed": lambda title: tally(title, mixtures()),
+    "mixed": lambda title: tally(title, mixtures(40)),
+    "mixed PDF": lambda title: tally(title, mixtures(10, as_pdf=True)),
     "unmarked": lambda title: tally(title, crops("screenshot", 200, unmarked=True)),
     "strangers": lambda title: tally(title, strangers()),
 }

@@ -48,7 +48,7 @@ def cut(brightness: Plane) -> Iterator[Page]:
     tried = list(islice(views(brightness), 4))
     merits = [float(np.mean(each.cuts.sureness**4)) for each in tried]
     for view, merit in zip(tried, merits, strict=True):
-        if merit > 0.88 * max(merits) and len((view := _levelled(view.whole)).cuts) > 1:
+        if merit > 0.75 * max(merits) and len((view := _levelled(view.whole)).cuts) > 1:
             yield _page(view)
 
 
@@ -73,9 +73,14 @@ def framed(brightness: Plane, centres: NDArray[np.floating], ems: NDArray[np.flo
 
 
 def _levelled(view: View) -> View:
-    """Turned until its baselines are level, to a twentieth of a degree."""
+    """With level baselines, to a twentieth of a degree, and at the size that the cutter likes."""
     cuts, angles = view.cuts, np.arange(-50, 51) / 20
+    if len(cuts) < 2:
+        return view
     heights = cuts.baselines - np.tan(np.radians(angles))[:, None] * cuts.centres[:, 0]
     gaps = np.diff(np.sort(heights, axis=1), axis=1) / cutting.EM
     best = float(angles[np.minimum(gaps, 0.2).sum(1).argmin()])
-    return view if abs(best) < 0.11 else replace(view, degrees=view.degrees + best)
+    turn, off = best * (abs(best) > 0.11), float(np.median(cuts.ems)) / cutting.EM
+    if not turn and abs(off - 1) < 0.04:
+        return view
+    return replace(view, degrees=view.degrees + turn, em=view.em * off)
