@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install weights
+.PHONY: demo test lint install mlserver weights
 
 demo: install
 	$(BIN)/ownmark demo
 
-test: install
-	$(BIN)/pytest
+test: install mlserver
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -20,6 +20,14 @@ weights: install
 	$(BIN)/python -m ownmark.schemes.font.training
 
 install: .venv/installed
+
+mlserver: .venv/mlserver/installed
+
+.venv/mlserver/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/mlserver
+	.venv/mlserver/bin/pip install --quiet --upgrade pip  # an old one cannot resolve MLServer
+	.venv/mlserver/bin/pip install --quiet --no-compile mlserver==1.7.1 onnxruntime
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -21,6 +21,19 @@ import pytest
 
 QUIET_BROWSER = ["disable-gpu", "no-first-run", "disable-sync", "disable-quic"]
 QUIET_BROWSER += ["disable-background-networking", "disable-component-update"]
+MLSERVER = Path(__file__).resolve().parents[1] / ".venv/mlserver/bin/mlserver"
+ONNX_RUNTIME = """
+import numpy, onnxruntime
+from mlserver import MLModel
+from mlserver.codecs import NumpyRequestCodec as Codec
+
+class Onnx(MLModel):
+    async def predict(self, payload):
+        session = onnxruntime.InferenceSession("model.onnx")
+        given = numpy.asarray(self.decode_request(payload, default_codec=Codec), "float32")
+        scores = session.run(None, {session.get_inputs()[0].name: given})[-1]
+        return Codec.encode_response(self.name, scores)
+"""
 
 
 def environment(**variables):
@@ -63,8 +76,30 @@ def held_port():
 def server(*command, cwd, **variables):
     """Start an MLflow server of either kind, and yield its address once it is healthy."""
     with held_port() as port:
-        address = f"http://127.0.0.1:{port}"
-    command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+        options = ["--host", "127.0.0.1", "--port", port, "--workers", 1]
+    with _running([*command, *options], port, "/health", cwd, variables) as address:
+        yield address
+
+
+@contextmanager
+def mlserver(folder):
+    """It serves the folder's model.onnx as found. Its pins clash with ours, so it lives apart."""
+    if not MLSERVER.exists():
+        pytest.skip("MLServer is not installed: run make mlserver")
+    (folder / "runtime.py").write_text(ONNX_RUNTIME)
+    model = {"name": "found", "implementation": "runtime.Onnx"}
+    (folder / "model-settings.json").write_text(json.dumps(model))
+    with held_port() as port, held_port() as grpc:
+        settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": grpc}
+    settings |= {"parallel_workers": 0, "metrics_endpoint": None}
+    (folder / "settings.json").write_text(json.dumps(settings))
+    with _running([MLSERVER, "start", folder], port, "/v2/models/found/ready", folder, {}) as url:
+        yield url
+
+
+@contextmanager
+def _running(command, port, health, cwd, variables):
+    address, command = f"http://127.0.0.1:{port}", list(map(str, command))
     log = Path(cwd, f"server-{port}.log")
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -77,7 +112,7 @@ def server(*command, cwd, **variables):
         )
     try:
         deadline = time.monotonic() + 180
-        while not _healthy(address):
+        while not _healthy(address + health):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.3)
         yield address
@@ -88,7 +123,7 @@ def server(*command, cwd, **variables):
 
 def _healthy(address):
     try:
-        return httpx.get(f"{address}/health").is_success
+        return httpx.get(address).is_success
     except httpx.TransportError:
         return False
 
@@ -98,15 +133,24 @@ def serve_model(folder, cwd):
 
 
 @contextmanager
-def endpoint(respond, parse=lambda body: json.loads(body)["inputs"]):
-    """A server that misbehaves on demand. `respond` maps the inputs to a status and a body."""
+def endpoint(
+    respond, parse=lambda body: json.loads(body)["inputs"], path="/invocations", headers=()
+):
+    """A server that misbehaves on demand, and wants these headers.
+
+    `respond` maps the inputs to a status, a body and any headers of its own.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            status, body = respond(parse(self.rfile.read(int(self.headers["Content-Length"]))))
+            request = self.rfile.read(int(self.headers["Content-Length"]))
+            allowed = all(self.headers[name] == value for name, value in dict(headers).items())
+            refusal = (404, b"") if self.path != path else None if allowed else (401, b"")
+            status, body, *more = refusal or respond(parse(request))
             content = body if isinstance(body, bytes) else json.dumps(body).encode()
             self.send_response(status)
-            self.send_header("Content-Length", str(len(content)))
+            for name, value in dict(*more, **{"Content-Length": len(content)}).items():
+                self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(content)
 
@@ -116,7 +160,7 @@ def endpoint(respond, parse=lambda body: json.loads(body)["inputs"]):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{running.server_port}/invocations"
+            yield f"http://127.0.0.1:{running.server_port}{path}"
         finally:
             running.shutdown()
 

@@ -12,10 +12,11 @@ from torch import nn
 from torch.nn import functional
 
 from ownmark.datasets import folders
-from ownmark.datasets.matching import Stated, match
+from ownmark.datasets.matching import match
+from ownmark.datasets.stated import Stated
 from ownmark.errors import DataError
 from ownmark.media.inputs import SCALINGS, InputSpec
-from ownmark.media.torch_models import TorchModel
+from ownmark.media.models.torch_models import TorchModel
 
 DIGITS, PARITY = nets.digits(), nets.digits(classes=2)
 FLAT = DIGITS[0].reshape(-1, 256), DIGITS[1]
@@ -128,15 +129,15 @@ def test_the_input_and_the_class_order_are_found_by_trying(digit_folder, spec):
     samples = folders.load(folders.ClassFolder.open(digit_folder).train, spec.size)
     samples = samples[np.random.default_rng(0).permutation(len(samples))]
     before = (lambda x: x.permute(0, 3, 1, 2)) if spec.layout == "nhwc" else None
-    data = spec.encode(samples.pixels), 9 - samples.labels
+    data = spec.encode(samples.values), 9 - samples.labels
     network = trained(lambda: Wrapped(nets.cnn(10, spec.channels), before), data)
-    found = match(TorchModel(network, "net").classifier(), digit_folder, Stated(), None)
+    found = match(TorchModel(network, "net"), digit_folder, Stated())
     assert found.spec.layout == spec.layout and found.spec.channels == spec.channels
     assert found.spec.scaling == spec.scaling and abs(found.spec.height - spec.height) <= 4
     assert found.classes == tuple("9876543210")
 
 
 def test_data_that_is_not_the_models_is_named(digit_folder):
-    untrained = TorchModel(trained(nets.cnn, DIGITS, epochs=0), "net").classifier()
+    untrained = TorchModel(trained(nets.cnn, DIGITS, epochs=0), "net")
     with pytest.raises(DataError, match="about chance"):
-        match(untrained, digit_folder, Stated(), None)
+        match(untrained, digit_folder, Stated())

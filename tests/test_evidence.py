@@ -193,10 +193,7 @@ def test_an_endpoint_is_asked_everything_and_an_auditor_can_ask_it_again(lab, sp
     with programs.endpoint(respond) as url:
         done = command(spare, "verify", url, "--evidence", tmp_path / "case.zip", "--json")
         assert json.loads(done.stdout)["scores"]["queries"] == lab.b.quality["queries"]
-        assert (
-            "transcript is what the suspect answered"
-            in ownmark.audit(tmp_path / "case.zip").summary
-        )
+        assert "transcript is what the suspect gave" in ownmark.audit(tmp_path / "case.zip").summary
         assert command(spare, "audit", tmp_path / "case.zip", "--suspect", url).exit_code == 0
         stopped = spare.verify(url)
     audit = ownmark.audit(stopped.save(tmp_path / "stopped.zip").path)

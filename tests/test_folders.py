@@ -46,7 +46,7 @@ def test_a_download_gives_the_same_samples_as_a_clean_folder(tmp_path, layout, z
     location = shutil.make_archive(root, "zip", root) if zipped else root
     assert counts(location) == (("ill", "well"), 10, 10)
     loaded = folders.load(folders.ClassFolder.open(location).test, (*SCAN.shape, 1))
-    assert (loaded.pixels[..., 0] == SCAN).all() and loaded.labels.tolist() == [0] * 5 + [1] * 5
+    assert (loaded.values[..., 0] == SCAN).all() and loaded.labels.tolist() == [0] * 5 + [1] * 5
 
 
 def test_without_a_split_a_fifth_is_held_out(tmp_path):
@@ -71,7 +71,7 @@ def test_dicom_needs_no_suffix(tmp_path):
     (tmp_path / "ill" / "README").write_text("Not a scan.")
     folder = folders.ClassFolder.open(tmp_path)
     loaded = folders.load([*folder.train, *folder.test], (*SCAN.shape, 1))
-    assert np.bincount(loaded.labels).tolist() == [8, 5] and (loaded.pixels[..., 0] == SCAN).all()
+    assert np.bincount(loaded.labels).tolist() == [8, 5] and (loaded.values[..., 0] == SCAN).all()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from ownmark import OwnmarkError, Vault
 from ownmark.errors import LedgerError, StoreError, VaultError
 from ownmark.platform.home import Home
 from ownmark.registry.records import Refusal
-from ownmark.verifiers.targets import load_targets
+from ownmark.verifiers.models.targets import load_targets
+from ownmark.verifiers.models.trials import labels_of
 
 
 def ledger_runs(vault):
@@ -148,10 +149,13 @@ def test_no_key_pattern_or_label_is_stored_in_clear(lab):
     home = Home(lab.vault.path, None, None)
     key = home.key()
     (target,) = load_targets(key, home.ledger())
-    secrets = [key.secret, target.patterns.images[0].tobytes()[:48]]
+    secrets = [key.secret, target.layers.working.inputs[0].tobytes()[:48]]
     secrets += [draw.key(key).secret for draw in target.draws]
     forms = [f for s in secrets for f in (s, s.hex().encode(), base64.b64encode(s)[:-4])]
-    forms += [str(labels[:20].tolist())[1:-1].encode() for labels in target.labels]
+    forms += [
+        str(labels[:20].tolist())[1:-1].encode()
+        for labels in labels_of(target, target.layers.working)
+    ]
     files = [path for path in home.path.rglob("*") if path.is_file() and path.name != "key"]
     assert {"report.html", "mlflow.db", "entry.json"} <= {path.name for path in files}
     assert not [path for path in files for form in forms if form in path.read_bytes()]

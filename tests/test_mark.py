@@ -149,7 +149,7 @@ def test_an_onnx_language_model_is_named(lab, tmp_path):
         (lambda x, y: (x, y % 3), "10 classes and the data has 3"),
         (lambda x, y: (x * np.nan, y), "NaN"),
         (lambda x, y: (x[:12], y[:12]), "held-out"),
-        (lambda x, y: x, r"\(images, labels\)"),
+        (lambda x, y: x, r"\(inputs, labels\)"),
     ],
 )
 def test_unsuitable_arrays_are_named(lab, vault, spoil, cause):
@@ -163,7 +163,7 @@ def test_a_source_that_cannot_be_trained_says_what_to_do(lab, vault, tmp_path):
     training = copy.deepcopy(lab.source).train()
     torch.jit.trace(training, torch.rand(4, 1, 16, 16), check_trace=False).save(tmp_path / "t.pt")
     for source, factory, cause in [
-        (lab.b.output, None, "Mark the torch model"),
+        (lab.b.output, None, "Mark the torch, Keras or scikit-learn model"),
         (tmp_path / "weights.pt", None, "--factory"),
         (tmp_path / "weights.pt", "nets:mlp", "not a state dict that fits"),
         (tmp_path / "weights.pt", "nets:absent", "--factory nets:absent failed"),

@@ -39,6 +39,16 @@ def policy(served):
     (served.home / "policy.toml").unlink(missing_ok=True)
 
 
+def test_a_model_is_registered_from_an_experiment_that_predates_the_server(client):
+    run = client.create_run("0").info
+    client.log_text(run.run_id, "flavors: {}", "model/MLmodel")
+    client.create_registered_model("old-hand")
+    version = client.create_model_version("old-hand", f"{run.artifact_uri}/model", run.run_id)
+    assert version.source == f"{run.artifact_uri}/model"
+    with pytest.raises(MlflowException, match="source"):
+        client.create_model_version("old-hand", f"{run.artifact_uri}/../../../key", run.run_id)
+
+
 def recipients(job):
     return [match["recipient"] for match in job["results"][0]["matches"]]
 

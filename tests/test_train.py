@@ -37,7 +37,7 @@ def test_training_logs_its_figures_and_registers_a_usable_model(vault, digit_fol
     assert model.metadata.metadata["classes"] == list("0123456789")
     assert model.metadata.signature.inputs.inputs[0].shape == (-1, 1, 16, 16)
     test = folders.load(folders.ClassFolder.open(digit_folder).test, trained.spec.size)
-    predicted = model.predict(trained.spec.encode(test.pixels)).argmax(1)
+    predicted = model.predict(trained.spec.encode(test.values)).argmax(1)
     assert (predicted == test.labels).mean() == pytest.approx(trained.scores["accuracy"])
 
 

@@ -19,6 +19,7 @@ from ownmark.datasets import attacks
 from ownmark.datasets.samples import Samples
 from ownmark.errors import ModelError, UnsafeModelError, UsageError
 from ownmark.media.inputs import InputSpec
+from ownmark.media.models.torch_models import TorchModel
 
 
 @pytest.fixture(params=["lab", "binary_lab"])
@@ -166,8 +167,9 @@ def test_unreadable_answers_are_inconclusive(lab, answer, cause):
 
 def test_a_fine_tuned_copy_is_named(either_lab):
     spec = InputSpec(layout="nchw", height=16, width=16, channels=1)
-    stolen, (images, labels) = copy.deepcopy(either_lab.b.model), either_lab.data
-    attacks.fine_tune(stolen, Samples(spec.decode(images), labels), spec)
+    images, labels = either_lab.data
+    thief = attacks.Thief(spec, Samples(spec.decode(images), labels))
+    stolen = thief.fine_tuned(TorchModel(either_lab.b.model, "stolen")).native
     assert not torch.equal(stolen[0][1].running_mean, either_lab.b.model[0][1].running_mean)
     assert named(either_lab.vault.verify(stolen)) == ["clinic-b"]
 

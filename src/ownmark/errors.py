@@ -32,7 +32,7 @@ class PasswordError(DataError):
 
 
 class ModelError(OwnmarkError):
-    """A model cannot be loaded, or does not behave as an image classifier."""
+    """A model cannot be loaded, or does not behave as a classifier."""
 
 
 class UnsafeModelError(ModelError):
@@ -45,6 +45,10 @@ class InputRejectedError(ModelError):
 
 class QueryError(OwnmarkError):
     """An endpoint cannot be reached, or gave no usable answer."""
+
+
+class BudgetError(QueryError):
+    """No more may be asked of an endpoint for now."""
 
 
 class OutputError(OwnmarkError):
@@ -71,12 +75,16 @@ class MissingExtraError(OwnmarkError):
     """An optional dependency is not installed."""
 
 
-def require_torch(job: str) -> None:
+_EXTRAS = {"torch": "torch", "keras": "tensorflow", "tensorflow": "tensorflow"}
+_EXTRAS |= {"tf2onnx": "tensorflow", "skl2onnx": "sklearn", "transformers": "transformers"}
+
+
+def require(module: str, job: str) -> None:
     """Give the install command, instead of an import error from deep inside `job`."""
-    if find_spec("torch") is None:
+    if find_spec(module) is None:
         raise MissingExtraError(
-            f"{job} needs torch. In the Ownmark checkout, run: "
-            "pip install --constraint constraints.txt '.[torch]'"
+            f"{job} needs {module}. In the Ownmark checkout, run: "
+            f"pip install --constraint constraints.txt '.[{_EXTRAS[module]}]'"
         )
 
 

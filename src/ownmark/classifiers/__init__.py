@@ -1,1 +1,1 @@
-"""The networks that `ownmark train` offers, and the loop that fits them. Needs torch."""
+"""The networks that `ownmark train` offers, and the loop that fits them."""

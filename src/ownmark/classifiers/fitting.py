@@ -1,7 +1,7 @@
 """A plain supervised training loop."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from math import ceil
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ownmark import progress
+from ownmark.media.models.torch_speed import fast_precision
 
 
 @contextmanager
@@ -17,17 +18,6 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         yield
-
-
-def fast_dtype() -> torch.dtype:
-    """bfloat16 where the processor has instructions for it. Emulated, it is far slower."""
-    abilities = torch.cpu.get_capabilities()
-    native = abilities.get("avx512_bf16") or abilities.get("amx_bf16")
-    return torch.bfloat16 if native else torch.float32
-
-
-def fast_precision(wanted: bool = True) -> AbstractContextManager[object]:
-    return torch.autocast("cpu", torch.bfloat16, enabled=wanted and fast_dtype() is torch.bfloat16)
 
 
 def shifted(images: Tensor, reach: int) -> Tensor:

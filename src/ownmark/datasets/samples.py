@@ -1,4 +1,4 @@
-"""Labelled images in memory, and how they are split."""
+"""Labelled images or rows in memory, and how they are split."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +11,14 @@ HELD_OUT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Samples:
-    pixels: NDArray[Any]  # (n, height, width, channels), from 0 to 255
+    values: NDArray[Any]  # (n, height, width, channels) from 0 to 255, or (n,) structured rows
     labels: NDArray[np.int64]  # (n,)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "Samples":
-        return Samples(self.pixels[rows], self.labels[rows])
+        return Samples(self.values[rows], self.labels[rows])
 
 
 def held_out_mask(labels: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -28,10 +28,12 @@ def sha256_of(path: Path) -> str:
 def write_atomically(
     path: Path, content: bytes | Path, *, replace: bool, mode: int = 0o666
 ) -> None:
-    """Content that is a path is a scratch file, which is moved."""
+    """Content that is a path is a scratch file or folder, which is moved."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path) and content.is_dir():
+            return _move_folder(content, partial, path)
         try:
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 if isinstance(content, Path):
@@ -47,6 +49,15 @@ def write_atomically(
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def _move_folder(content: Path, partial: Path, path: Path) -> None:
+    """A folder that holds anything is never replaced: the rename fails."""
+    try:
+        shutil.move(content, partial)
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _claim(path: Path, partial: Path) -> None:

@@ -1,17 +1,18 @@
-"""How a model wants its images: axis order, size and value range."""
+"""How a model wants its input: an image's axes, size and range, or a table's columns."""
 
 from collections.abc import Iterator, Sequence
 from math import isqrt
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ownmark.errors import UsageError
 
-Batch = NDArray[np.float32]
-"""Images as a model takes them."""
+Batch = Any
+"""Inputs as a model takes them: a float32 array, or a data frame."""
 
 Shape = Sequence[int | None]
 """A declared input shape, batch axis first, with None where any size goes."""
@@ -26,12 +27,13 @@ class Scaling(BaseModel, frozen=True):
     name: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    bgr: bool = False  # whether the channels are then reversed
 
     @classmethod
     def parse(cls, text: str) -> "Scaling":
         """A scaling's name, or MEAN/STD with one number per channel: 0.5,0.4,0.4/0.2,0.2,0.2."""
-        if text in SCALINGS:
-            return SCALINGS[text]
+        if known := (SCALINGS | {CAFFE.name: CAFFE}).get(text):
+            return known
         try:
             mean, std = (tuple(map(float, part.split(","))) for part in text.split("/"))
             if {len(mean), len(std)} <= {1, 3} and min(std) > 0 and np.isfinite(mean + std).all():
@@ -39,7 +41,7 @@ class Scaling(BaseModel, frozen=True):
         except ValueError:
             pass
         raise UsageError(
-            f"--scale {text!r} is not one of {', '.join(SCALINGS)}, "
+            f"--scale {text!r} is not one of {', '.join(SCALINGS)}, caffe, "
             "nor MEAN/STD for pixels from 0 to 1, such as 0.1307/0.3081."
         )
 
@@ -50,8 +52,12 @@ class Scaling(BaseModel, frozen=True):
         std = np.maximum(values.std(0), 1e-3)
         return cls(name="standardised", mean=tuple(values.mean(0)), std=tuple(std))
 
-    def per_channel(self, channels: int) -> tuple[Batch, Batch]:
-        def spread(values: tuple[float, ...]) -> Batch:
+    def reversed(self) -> Self:
+        name = f"{self.name}, {'RGB' if self.bgr else 'BGR'},"
+        return self.model_copy(update={"name": name, "bgr": not self.bgr})
+
+    def per_channel(self, channels: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        def spread(values: tuple[float, ...]) -> NDArray[np.float32]:
             return np.array(values if len(values) == channels else [np.mean(values)], np.float32)
 
         return spread(self.mean), spread(self.std)
@@ -66,6 +72,10 @@ SCALINGS = {
         Scaling(name="imagenet", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
     )
 }
+CAFFE = Scaling(name="caffe", mean=(0.485, 0.458, 0.408), std=(1 / 255,), bgr=True)
+"""As Keras's ResNets and VGGs take colour."""
+
+COMMON_SIDES = (224, 28, 32, 64, 96, 112, 128, 160, 256, 299)
 
 
 class InputSpec(BaseModel, frozen=True):
@@ -93,6 +103,10 @@ class InputSpec(BaseModel, frozen=True):
             "flat": (channels * height * width,),
         }[self.layout]
 
+    @property
+    def blank(self) -> Batch:
+        return np.zeros((2, *self.shape), np.float32)
+
     def scaled(self, scaling: Scaling) -> Self:
         return self.model_copy(update={"scaling": scaling})
 
@@ -100,17 +114,92 @@ class InputSpec(BaseModel, frozen=True):
         """Map (n, height, width, channels) from 0 to 255 to the model's input."""
         mean, std = self.scaling.per_channel(self.channels)
         values = (pixels.astype(np.float32) - mean * 255) / (std * 255)
+        values = values[..., ::-1] if self.scaling.bgr else values
         if self.layout != "nhwc":
             values = values.transpose(0, 3, 1, 2)
         # Flattened first: one channel keeps odd strides, which torch reads as channels-last.
         return values.ravel().reshape(len(pixels), *self.shape)
 
-    def decode(self, batch: NDArray[Any]) -> Batch:
+    def decode(self, batch: NDArray[Any]) -> NDArray[np.float32]:
         """The inverse of `encode`, without rounding."""
         if self.layout != "nhwc":
             batch = batch.reshape(-1, self.channels, self.height, self.width).transpose(0, 2, 3, 1)
+        batch = batch[..., ::-1] if self.scaling.bgr else batch
         mean, std = self.scaling.per_channel(self.channels)
         return np.asarray((batch * std + mean) * 255, np.float32)
+
+
+class TableSpec(BaseModel, frozen=True):
+    """Rows are kept as a structured array, in which an empty text is a missing one."""
+
+    layout: Literal["frame", "matrix"]
+    columns: tuple[tuple[str, str], ...]  # each one's name and NumPy type
+    categorical: tuple[str, ...] = ()  # those that a frame holds as pandas categories
+
+    def __str__(self) -> str:
+        return f"{len(self.columns)} columns, {'named' if self.layout == 'frame' else 'unnamed'}"
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(list(self.columns))
+
+    @property
+    def numeric(self) -> bool:
+        return all(np.dtype(kind).kind != "U" for _, kind in self.columns)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.columns),)
+
+    @property
+    def blank(self) -> Batch:
+        rows = np.zeros(2, self.dtype)
+        for name in (name for name, kind in self.columns if np.dtype(kind).kind == "U"):
+            rows[name] = "-"
+        return self.encode(rows)
+
+    def encode(self, rows: NDArray[Any]) -> Batch:
+        if self.layout == "matrix":
+            return structured_to_unstructured(rows, np.float32, copy=True)
+        frame = frame_of(rows)
+        return (
+            frame.astype(dict.fromkeys(self.categorical, "category")) if self.categorical else frame
+        )
+
+
+Spec = InputSpec | TableSpec
+
+
+def frame_of(rows: NDArray[Any]) -> Any:
+    import pandas
+
+    columns = ((name, rows[name]) for name in rows.dtype.names or ())
+    return pandas.DataFrame(
+        {
+            n: np.where(c == "", np.nan, c.astype(object)) if c.dtype.kind == "U" else c
+            for n, c in columns
+        }
+    )
+
+
+def rows_of(frame: Any) -> NDArray[Any]:
+    """The inverse of `frame_of`."""
+
+    def plain(column: Any) -> NDArray[Any]:
+        values = np.asarray(column)
+        return (
+            values
+            if values.dtype.kind in "biuf"
+            else np.where(column.isna(), "", values.astype(str))
+        )
+
+    columns = [plain(column) for _, column in frame.items()]
+    kinds = [(str(name), each.dtype) for name, each in zip(frame, columns, strict=True)]
+    return np.asarray(np.rec.fromarrays(columns, kinds)).view(kinds)
+
+
+def is_frame(batch: object) -> bool:
+    return hasattr(batch, "iloc")
 
 
 def specs_for(declared: Shape | None, height: int, width: int, channels: int) -> list[InputSpec]:

@@ -1,6 +1,7 @@
 """Turn a finding into an evidence bundle, and record what that discloses."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ from ownmark.registry.draws import SHARED, unseal
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Disclosure, Draw, Issue, Patterns, Stamp
 from ownmark.schemes import SCHEMES
+from ownmark.schemes.trigger.patterns import PatternSet
 from ownmark.verifiers.evidence import bundle
 from ownmark.verifiers.evidence.auditing import audit
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Papers
@@ -89,6 +91,9 @@ class Case:
             members[claim.member("seed")] = draw.seed(key).secret.hex().encode()
         if transcript := self.transcripts.get(claim.copy_id):
             members[claim.member("transcript.json")] = transcript
+            parts = PatternSet.from_bytes(unseal(key, ledger, patterns)).header.parts
+            if digest := parts.get(json.loads(transcript)["layer"]):  # the others stay secret
+                members[f"patterns/{digest}"] = unseal(key, ledger, patterns, digest)
         if pages := self.pages.get(claim.copy_id):
             from ownmark.schemes.font import record
 

@@ -7,7 +7,7 @@ from mlflow.entities.model_registry import ModelVersion
 from ownmark.errors import ModelError, QueryError
 from ownmark.media.classifier import DEFAULT_BATCH_SIZE
 from ownmark.media.files import sha256_of
-from ownmark.media.model_files import ModelFile
+from ownmark.media.models.files import ModelFile
 from ownmark.platform.home import Home
 from ownmark.platform.verifying import Inquiry, has_copies
 from ownmark.platform.verifying.models import ModelOptions, question, reported
@@ -19,9 +19,10 @@ from ownmark.registry.runs import EXPERIMENT
 from ownmark.significance import DEFAULT_ALPHA
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding, Verdict
-from ownmark.verifiers.models import Examination
+from ownmark.verifiers.models.examining import Examination
 
 _VERSION_TAG = "ownmark.version"
+_HELD_TO_SIGNATURE = ("pyfunc", "mlflow.sklearn")
 _MOST_REASON = 1500  # some databases hold 5,000 characters of a tag
 
 
@@ -66,9 +67,11 @@ def _finding(home: Home, ledger: Ledger, trust: bool, path: Path, uri: str) -> F
     try:
         if not has_copies(ledger, "model", None):
             untested = untested.noted("No model has been marked, so it can derive from none.")
-        elif ModelFile.inspect(path, uri).form == "pyfunc" and not versions.might_fit(path):
+        elif ModelFile.inspect(path, uri).form in _HELD_TO_SIGNATURE and not versions.might_fit(
+            path, ledger
+        ):
             # MLflow holds such a model to its signature. A graph or a network runs without one.
-            untested = untested.doubted("Its signature takes no images, so it was not loaded.")
+            untested = untested.doubted("Its signature fits no marked model, so it was not loaded.")
         else:
             with suspects.from_file(path, uri, ledger, loading) as suspect:
                 options = ModelOptions(None, loading, DEFAULT_BATCH_SIZE, early_stop=False)

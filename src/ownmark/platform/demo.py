@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 from ownmark.datasets import attacks, captures, digits, edits, folders, synthetic
 from ownmark.errors import OutputError
 from ownmark.media.inputs import InputSpec
+from ownmark.media.models.torch_models import TorchModel
 from ownmark.media.pdf.rendering import pages_of
-from ownmark.media.torch_models import TorchModel
 from ownmark.platform.copies import Copy
 from ownmark.platform.training import Trained
 from ownmark.platform.vault import Vault
@@ -124,11 +124,13 @@ class Demo:
 
     def _steal(self, copy: Copy, spec: InputSpec) -> Path:
         chosen = folders.pick(folders.ClassFolder.open(self._data).train, _THIEF_IMAGES)
-        attacks.fine_tune(copy.model, folders.load(chosen, spec.size), spec)
-        return self._export(copy.model, "found.onnx", spec)
+        thief = attacks.Thief(spec, folders.load(chosen, spec.size))
+        return self._export(
+            thief.fine_tuned(TorchModel(copy.model, "found")).native, "found.onnx", spec
+        )
 
     def _export(self, network: Any, name: str, spec: InputSpec) -> Path:
-        TorchModel(network, name).save(self._folder / name, spec.shape)
+        TorchModel(network, name).save(self._folder / name, spec.blank)
         return self._folder / name
 
     def _verify(self, suspect: Path | str, expected: str | None, **options: Any) -> None:

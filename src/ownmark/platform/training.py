@@ -15,7 +15,7 @@ from ownmark.datasets import folders
 from ownmark.errors import DataError, ModelError, UsageError
 from ownmark.media.classifier import probabilities
 from ownmark.media.inputs import InputSpec
-from ownmark.media.torch_models import TorchModel
+from ownmark.media.models.torch_models import TorchModel
 from ownmark.platform.home import Home
 from ownmark.registry import models
 
@@ -71,14 +71,14 @@ def train(
         else:
             file = os.fspath(weights) if weights else None
             network = networks.pretrained_resnet18(len(folder.classes), channels, file)
-        model = TorchModel(network, name, classes=folder.classes)
-        inputs = spec.encode(test.pixels)
+        model = TorchModel(network, name, folder.classes)
+        inputs = spec.encode(test.values)
         with runs.start(f"train {name}") as run, TemporaryDirectory() as scratch:
             settings = {"arch": arch, "epochs": epochs, "size": size, "lr": lr, "seed": seed}
             counts = {"train_images": len(training), "test_images": len(test)}
             run.log(params={"data": data, **settings, **counts}, tags={"job": "train"})
             history = []
-            pixels, labels = torch.from_numpy(training.pixels), torch.from_numpy(training.labels)
+            pixels, labels = torch.from_numpy(training.values), torch.from_numpy(training.labels)
             for loss, accuracy in fit(network, pixels, labels, epochs=epochs, lr=lr):
                 answers = model.classifier().answer(inputs)
                 if not torch.from_numpy(answers).isfinite().all():
@@ -91,6 +91,6 @@ def train(
             run.log(metrics=scores)
             for file, content in metrics.artifacts(history, chances, test.labels, folder.classes):
                 run.put(file, content)
-            models.package(model, spec.shape, Path(scratch, "model"))
+            model.save(Path(scratch, "model"), spec.blank, models.PREFIX)
             uri = models.register(run, Path(scratch, "model"), "model", name, {"arch": arch})
     return Trained(uri, arch, spec, folder.classes, scores, run.id, network)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ownmark.errors import UsageError, require_torch
+from ownmark.errors import UsageError, require
 from ownmark.platform import recipients
 from ownmark.platform.copies import Copy, Failure, IncompleteError
 from ownmark.platform.home import Home
@@ -15,8 +15,8 @@ from ownmark.schemes import SCHEMES, Kind, check_scheme, scheme_for
 from ownmark.significance import DEFAULT_ALPHA, check_alpha
 
 if TYPE_CHECKING:
-    from ownmark.datasets.matching import Data
-    from ownmark.platform.stressing import Outcome
+    from ownmark.datasets.stated import Data
+    from ownmark.platform.marking.in_training import Lesson
     from ownmark.platform.training import Trained
     from ownmark.platform.tuning import Tuning
     from ownmark.registry.gate import Decision
@@ -72,7 +72,7 @@ class Vault:
         weights: str | os.PathLike[str] | None = None,
     ) -> "Trained":
         """Train a classifier on a class folder, and register it as `out` (models:/TASK)."""
-        require_torch("Training")
+        require("torch", "Training")
         from ownmark.platform.training import train
 
         out = out or f"models:/{task}"
@@ -97,6 +97,7 @@ class Vault:
         to: str | Iterable[str] | None = None,
         *,
         data: "Data | None" = None,
+        target: str | None = None,
         name: str | None = None,
         out: str | os.PathLike[str] | None = None,
         scheme: str | None = None,
@@ -117,8 +118,8 @@ class Vault:
     ) -> Iterator[Copy | Failure]:
         """Yield each recipient's copy, or why there is none, as it is finished.
 
-        `source` is an image, a PDF or a text, or a model as a torch module, a file or an MLflow
-        URI. It is never changed. `out` is a path or models:/NAME, and may hold {to}, {name} and
+        `source` is an image, a PDF or a text, or a model: live, a file or an MLflow URI.
+        It is never changed. `out` is a path or models:/NAME, and may hold {to}, {name} and
         {file}.
         """
         check_scheme(scheme)
@@ -133,6 +134,7 @@ class Vault:
             _refuse_for(
                 kind, data=data, lr=lr, factory=factory, layout=layout, size=size, scale=scale
             )
+            _refuse_for(kind, target=target)
         if kind != "image":
             _refuse_for(kind, bands=bands, max_change=max_change)
         if kind == "document":
@@ -150,14 +152,41 @@ class Vault:
 
             return mark_image(self._home, source, bands, max_change, message, order)
 
-        require_torch("Marking a model")
-        from ownmark.datasets.matching import Stated
+        from ownmark.datasets.stated import Stated
         from ownmark.platform.marking.models import ModelOptions, mark_model
         from ownmark.schemes.trigger.embedding import DEFAULT_LR
 
         stated = Stated.parse(layout, size, channels, scale)
-        options = ModelOptions(factory, stated, max_drop, DEFAULT_LR if lr is None else lr)
+        options = ModelOptions(factory, stated, target, max_drop, DEFAULT_LR if lr is None else lr)
         return mark_model(self._home, source, data, options, order)
+
+    def lesson(
+        self,
+        to: str | None = None,
+        *,
+        name: str,
+        data: "Data",
+        out: str | os.PathLike[str] | None = None,
+        force: bool = False,
+        max_drop: float = 2.0,
+        layout: str | None = None,
+        size: int | str | None = None,
+        channels: int | None = None,
+        scale: str | None = None,
+        tsa: str | None = None,
+    ) -> "Lesson":
+        """Begin a copy that your own loop will train, by a torch dataset or a Keras callback.
+
+        `data` is what it trains on: (inputs, labels) or a torch dataset, with labels from 0.
+        """
+        from ownmark.datasets.stated import Stated
+        from ownmark.platform.marking.in_training import Lesson
+
+        tsa = tsa or os.environ.get("OWNMARK_TSA")
+        order = Order(recipients.resolve(to), name, out, "trigger", force, tsa)
+        return Lesson(
+            self._home, data, Stated.parse(layout, size, channels, scale), max_drop, order
+        )
 
     def verify(
         self,
@@ -173,6 +202,14 @@ class Vault:
         batch_size: int = 32,
         early_stop: bool = True,
         sandbox: bool = False,
+        reserve: bool = False,
+        protocol: str | None = None,
+        request: str | None = None,
+        upload: str | None = None,
+        answer: str | None = None,
+        header: str | Sequence[str] = (),
+        rate: float | None = None,
+        max_queries: int | None = None,
         blind: bool = False,
         password: str | None = None,
     ) -> "Finding":
@@ -202,10 +239,13 @@ class Vault:
 
             return verify_image(self._home, suspect, inquiry, original)
         from ownmark.platform.verifying.models import ModelOptions, verify_model
+        from ownmark.verifiers.endpoints import Asking
         from ownmark.verifiers.suspects import Loading
 
-        loading = Loading(trust, factory, sandbox, [self.path])
-        options = ModelOptions(data, loading, batch_size, early_stop)
+        headers, journals = [header] if isinstance(header, str) else header, self.path / "queries"
+        asking = Asking(protocol, request, upload, answer, headers, rate, max_queries, journals)
+        loading = Loading(trust, factory, sandbox, [self.path], asking)
+        options = ModelOptions(data, loading, batch_size, early_stop, reserve)
         return verify_model(self._home, suspect, inquiry, options)
 
     def suspects(
@@ -225,20 +265,34 @@ class Vault:
 
     def stress(
         self,
-        copy: str | os.PathLike[str],
+        copy: Any,
         *,
         alpha: float = DEFAULT_ALPHA,
         password: str | None = None,
-    ) -> "list[Outcome]":
-        """Verify a marked image or PDF after each of many edits, and log the table."""
+        data: "Data | None" = None,
+        target: str | None = None,
+        factory: str | None = None,
+        others: Sequence[Any] = (),
+        only: str | Sequence[str] = (),
+    ) -> "list[Any]":
+        """Verify a copy after each edit or attack, and log the table.
+
+        Of a model, `others` are further licensees' copies to average it with, and `only` picks
+        the attacks whose names hold those words.
+        """
         check_alpha(alpha)
         if (kind := kind_of(copy)) == "model":
-            raise UsageError(f"{copy} is no image or PDF, and only those can be stressed.")
-        from ownmark.platform import stressing
+            from ownmark.platform.stressing.models import StressOptions, stress_model
+
+            words = [only] if isinstance(only, str) else only
+            options = StressOptions(data, target, factory, others, words)
+            return stress_model(self._home, copy, alpha, options)
+        _refuse_for(kind, data=data, target=target, others=others or None, only=only or None)
+        from ownmark.platform.stressing import edits
 
         if kind == "document":
-            return stressing.stress_document(self._home, copy, alpha, password)
-        return stressing.stress_image(self._home, copy, alpha)
+            return edits.stress_document(self._home, copy, alpha, password)
+        return edits.stress_image(self._home, copy, alpha)
 
     def tune(
         self,
@@ -247,7 +301,7 @@ class Vault:
         password: str | None = None,
     ) -> "Tuning":
         """Fine-tune the blind reader's decoder on scans of our copies, and keep it if better."""
-        require_torch("Tuning")
+        require("torch", "Tuning")
         from ownmark.platform.tuning import tune
 
         return tune(

@@ -44,14 +44,14 @@ def draw(
     scheme: str,
     source: str,
     recipients: Sequence[str],
-    make_patterns: Callable[[Key], bytes],
+    make_patterns: Callable[[Key], Sequence[bytes]],
     message: str | None = None,
-    parts: Sequence[bytes] = (),
     tsa: str | None = None,
 ) -> tuple[bytes, list[Draw]]:
     """The source's patterns and each recipient's draw. A rerun gets those of the first run.
 
-    `parts` are sealed beside new patterns. With `tsa`, every draw has a timestamp.
+    `make_patterns` gives them, and then any parts to seal beside them. With `tsa`, every draw has
+    a timestamp.
     """
     scope = SHARED if SCHEMES[scheme].kind == "image" else source
     base = SCHEMES[scheme].patterns
@@ -66,7 +66,7 @@ def draw(
             record = recorded[0]
             patterns = unseal(key, ledger, record)
         else:
-            patterns = make_patterns(drawing_key(key, name, generation, scope))
+            patterns, *parts = make_patterns(drawing_key(key, name, generation, scope))
             record = Patterns(
                 name=name,
                 generation=generation,

@@ -55,7 +55,9 @@ class Gate:
                 version = self._store.client.get_model_version(version.name, version.version)
         try:
             with versions.fetched(self._store, version, self._policy) as path:
-                return self.judge(version, name, sha256_of(path), versions.might_fit(path))
+                return self.judge(
+                    version, name, sha256_of(path), versions.might_fit(path, self._ledger)
+                )
         except (ModelError, PolicyError) as error:
             return self.judge(version, name, unreadable=str(error))
 

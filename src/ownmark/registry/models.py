@@ -1,26 +1,19 @@
 """Registered models, in and out."""
 
-import shutil
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 
-from ownmark.errors import ModelError, OutputError, UsageError, cause
+from ownmark.errors import ModelError, UsageError, cause
+from ownmark.media.models.base import MLFLOW
 from ownmark.registry.runs import Run
 from ownmark.registry.store import Store
 
-if TYPE_CHECKING:
-    from ownmark.media.torch_models import TorchModel
-
-PREFIX = "models:/"
+PREFIX = MLFLOW
 
 
 def registered_name(uri: str) -> str:
@@ -67,42 +60,6 @@ def _locate(store: Store, uri: str) -> str:
         return str(store.client.get_logged_model(number).artifact_location)
     location = store.client.get_model_version_download_uri(name[0], number)
     return _locate(store, location) if location.startswith(f"{PREFIX}m-") else location
-
-
-def package(model: "TorchModel", shape: tuple[int, ...], folder: Path) -> None:
-    """Write an MLflow model folder with a signature and class names, and no real sample."""
-    import mlflow.pytorch
-    import torch
-    from mlflow.models import ModelSignature
-    from mlflow.types import Schema, TensorSpec
-
-    blank = model.blank_batch(shape)
-    with torch.no_grad():
-        answers = model(torch.from_numpy(blank))
-
-    def schema(*sizes: int) -> Schema:
-        return Schema([TensorSpec(np.dtype(np.float32), (model.fixed_batch or -1, *sizes))])
-
-    def save(form: str) -> None:
-        with warnings.catch_warnings(action="ignore"):
-            mlflow.pytorch.save_model(
-                model.module,
-                folder,
-                signature=ModelSignature(schema(*shape), schema(*answers.shape[1:])),
-                input_example=blank if form == "pt2" else None,
-                metadata={"classes": list(model.classes or ())},
-                pip_requirements=[f"torch=={version('torch').partition('+')[0]}", "numpy"],
-                serialization_format=form,
-            )
-
-    try:
-        save("pt2")
-    except Exception:  # TorchScript, or code that branches on pixels, has no pt2 form
-        shutil.rmtree(folder, ignore_errors=True)
-        try:
-            save("pickle")
-        except Exception as error:
-            raise OutputError(f"{model.name} cannot be saved for MLflow: {cause(error)}") from error
 
 
 def register(run: Run, folder: Path, artifact: str, name: str, tags: dict[str, str]) -> str:

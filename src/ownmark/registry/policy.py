@@ -45,6 +45,7 @@ class GateRules(_Table, frozen=True):
 class Marking(_Table, frozen=True):
     model: str
     data: str
+    target: str | None = None
     to: list[str] = Field(min_length=1)
     scheme: Literal["trigger", "wm-class"] = "trigger"
     max_drop: float = Field(default=2, ge=0, le=100)

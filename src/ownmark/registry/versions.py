@@ -14,10 +14,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 
 from ownmark.errors import ModelError, UsageError, cause
-from ownmark.media.model_files import MANIFEST
+from ownmark.media.models.files import MANIFEST
 from ownmark.registry import models
+from ownmark.registry.ledger import Ledger
 from ownmark.registry.policy import Policy
+from ownmark.registry.records import Issue
 from ownmark.registry.store import Store
+from ownmark.schemes import schemes_of
 
 _PROMPT_SOURCES = ("dummy-source", "prompt-template")
 _NAMING_A_HOST = ("http", "https", "mlflow-artifacts", "ftp", "sftp", "hdfs")
@@ -62,16 +65,20 @@ def fetched(store: Store, version: ModelVersion, policy: Policy) -> Iterator[Pat
         yield models.download(store, uri_of(version), Path(scratch))
 
 
-def might_fit(path: Path) -> bool:
-    """False only where its signature rules out that it takes images."""
+def might_fit(path: Path, ledger: Ledger) -> bool:
+    """False only where its signature rules out images, and the tables of marked models."""
+    issues = (issue for each in schemes_of("model") for issue in ledger.find(Issue, scheme=each))
+    widths = {issue.quality.get("columns") for issue in issues}
     try:
         with (path / MANIFEST).open("rb") as file:
             inputs = json.loads(
                 yaml.safe_load(file.read(_MAX_MANIFEST_BYTES))["signature"]["inputs"]
             )
         if all(each["type"] in _SCALARS for each in inputs):
-            return len(inputs) >= _LEAST_PIXELS or not inputs
+            return len(inputs) >= _LEAST_PIXELS or len(inputs) in (0, *widths)
         shapes = [each["tensor-spec"]["shape"][1:] for each in inputs]
-        return any(min(sizes, default=1) < 0 or prod(sizes) >= _LEAST_PIXELS for sizes in shapes)
+        return sum(map(prod, shapes)) in widths or any(
+            min(sizes, default=1) < 0 or prod(sizes) >= _LEAST_PIXELS for sizes in shapes
+        )
     except (OSError, yaml.YAMLError, ValueError, LookupError, TypeError, RecursionError):
         return True

@@ -10,6 +10,11 @@ from typing import Any
 
 from ownmark.errors import BundleError
 
+_LAYERS = {
+    "weights": "Its weights carry that copy's pattern",
+    "scores": "Its scores on real images lean as that copy's do",
+}
+
 
 class Verdict(StrEnum):
     MATCH = "match"
@@ -60,6 +65,7 @@ class Finding:
     sha256: str | None = None
     name: str | None = None
     scheme: str | None = None
+    layer: str | None = None  # of a model's mark: the one that names the first match
     log10_p: float = 0.0  # the best bound, corrected for every candidate
     matches: tuple[Match, ...] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
@@ -117,7 +123,9 @@ class Finding:
     @property
     def summary(self) -> str:
         lines = [f"{self.suspect}: {self.verdict}", self.headline]
-        if self.scores.get("queries"):
+        if found := _LAYERS.get(self.layer or ""):
+            lines.append(f"{found}; by chance, at most 1e{ceil(self.log10_p)}.")
+        elif self.scores.get("queries"):
             agreed = f"{self.scores['hits']} of {self.scores['queries']} answers agree"
             if self.matches:
                 lines.append(f"{agreed}; by chance, at most 1e{ceil(self.log10_p)}.")

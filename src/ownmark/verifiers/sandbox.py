@@ -18,16 +18,19 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ownmark.errors import InputRejectedError, ModelError, OwnmarkError, QueryError, cause
 from ownmark.media.classifier import Classifier
+from ownmark.media.inputs import frame_of, is_frame, rows_of
 
 SECONDS = 120
 """To load, and for each batch."""
 
 _MAX_ANSWER_BYTES = 32 << 20
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives")
-_READY, _ANSWER, _REJECTED, _FAILED = b"R", b"A", b"X", b"F"
+_MAX_MATRICES = 2000
+_READY, _ANSWER, _WEIGHTS, _REJECTED, _FAILED = b"R", b"A", b"W", b"X", b"F"
 
 
 @cache
@@ -68,16 +71,26 @@ def loaded(path: Path, name: str, hidden: Sequence[Path]) -> Iterator[Classifier
             if head[:1] == _REJECTED:
                 raise InputRejectedError(body[:400].decode(errors="replace"))
             if head[:1] == _FAILED and request:  # its own words could spell out the patterns
-                raise QueryError(f"{name} does not answer as an image classifier does.")
+                raise QueryError(f"{name} does not answer as a classifier does.")
             if head[:1] == _FAILED:
                 raise ModelError(body[:400].decode(errors="replace"))
             return body
+
+        def matrices() -> Iterator[NDArray[Any]]:
+            for _ in range(_MAX_MATRICES):
+                if not (body := exchange(_framed(_WEIGHTS, b""))):
+                    return
+                try:
+                    yield np.load(io.BytesIO(body)).astype(np.float32)
+                except (ValueError, TypeError, EOFError, AttributeError) as error:
+                    raise QueryError(f"{name} crashed in its sandbox.") from error
 
         try:
             yield Classifier(
                 name,
                 lambda batch: np.load(io.BytesIO(exchange(_framed(_ANSWER, _saved(batch))))),
                 _shape(exchange(b""), name),
+                weights=matrices,
             )
         finally:
             child.kill()
@@ -135,12 +148,17 @@ def _framed(kind: bytes, body: bytes) -> bytes:
 
 
 def _saved(array: Any) -> bytes:
-    np.save(file := io.BytesIO(), array, allow_pickle=False)
+    np.save(file := io.BytesIO(), rows_of(array) if is_frame(array) else array, allow_pickle=False)
     return file.getvalue()
 
 
+def _sendable(model: Classifier) -> Iterator[bytes]:
+    saved = map(_saved, model.weights() if model.weights else ())
+    yield from (each for each in saved if len(each) <= _MAX_ANSWER_BYTES)
+
+
 def _serve(path: Path, name: str) -> None:
-    from ownmark.media.model_files import ModelFile
+    from ownmark.media.models.files import ModelFile
 
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the model prints is no answer
@@ -152,8 +170,13 @@ def _serve(path: Path, name: str) -> None:
     try:
         model = ModelFile.inspect(path, name).classifier()
         tell(_READY, json.dumps(model.shape and list(model.shape)).encode())
+        matrices = _sendable(model)
         while head := sys.stdin.buffer.read(5):
+            if head[:1] == _WEIGHTS:
+                tell(_WEIGHTS, next(matrices, b""))
+                continue
             batch = np.load(io.BytesIO(sys.stdin.buffer.read(int.from_bytes(head[1:]))))
+            batch = frame_of(batch) if batch.dtype.names else batch
             try:
                 tell(_ANSWER, _saved(model.answer(batch, len(batch))))
             except InputRejectedError as error:

@@ -2,22 +2,23 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import ModelError, UnsafeModelError, UsageError, cause
-from ownmark.media import forms, model_files, urls
+from ownmark.media import forms, urls
 from ownmark.media.classifier import Classifier
 from ownmark.media.files import sha256_of
-from ownmark.media.model_files import ModelFile
+from ownmark.media.models import files, live
+from ownmark.media.models.files import ModelFile
 from ownmark.registry.records import Issue
 from ownmark.schemes import SCHEMES
 from ownmark.verifiers import sandbox as sandboxes
+from ownmark.verifiers.endpoints import Asking
 
 if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
@@ -28,11 +29,7 @@ if TYPE_CHECKING:
 class Suspect:
     classifier: Classifier
     sha256: str | None = None
-
-
-def is_live_module(thing: object) -> bool:
-    torch = sys.modules.get("torch")  # if it is not imported, nothing is a module
-    return torch is not None and isinstance(thing, torch.nn.Module)
+    reused: Callable[[], int] = lambda: 0  # answers so far that came from an unfinished run
 
 
 def describe(thing: Any) -> str:
@@ -49,9 +46,9 @@ def expand(location: str, pdfs: Callable[[], bool] = lambda: True) -> list[str]:
     """
     if not location or not os.path.isdir(location):  # noqa: PTH112 (a URL can be too long a path)
         return [location]
-    found, suffixes = [], (*model_files.SUFFIXES, *forms.FORM_OF_SUFFIX, ".pdf")
+    found, suffixes = [], (*files.SUFFIXES, *forms.FORM_OF_SUFFIX, ".pdf")
     for folder, folders, names in os.walk(location):
-        if model_files.MANIFEST in names:
+        if files.is_model_folder(names):
             found.append(folder)
             folders.clear()
         else:
@@ -75,12 +72,13 @@ def fetch(location: str | os.PathLike[str], store: "Store | None", scratch: Path
 
 @dataclass(frozen=True)
 class Loading:
-    """How a model's file may be loaded."""
+    """How a model's file may be loaded, or its endpoint asked."""
 
     trust: bool = False
     factory: str | None = None
     sandbox: bool = False  # whether what is not ours goes into a child process
     hidden: Sequence[Path] = ()  # from that child
+    asking: Asking = field(default_factory=Asking)
 
 
 @contextmanager
@@ -88,15 +86,13 @@ def opened(
     thing: Any, store: "Store | None", ledger: "Ledger | None", loading: Loading
 ) -> Iterator[Suspect]:
     name = describe(thing)
-    if is_live_module(thing):
-        from ownmark.media.torch_models import TorchModel
-
-        yield Suspect(TorchModel.of(thing, name).classifier())
+    if model := live.adapted(thing, name):
+        yield Suspect(model.classifier())
     elif isinstance(thing, str) and urls.is_endpoint(thing):
-        from ownmark.verifiers import endpoints
+        from ownmark.verifiers.endpoints.client import connect
 
-        with endpoints.connect(thing) as classifier:
-            yield Suspect(classifier)
+        with connect(thing, loading.asking) as endpoint:
+            yield Suspect(endpoint.classifier(), None, lambda: endpoint.journal.reused)
     elif isinstance(thing, str | os.PathLike):
         with TemporaryDirectory() as scratch:
             path = fetch(thing, store, Path(scratch))
@@ -120,7 +116,7 @@ def from_file(
         return any(SCHEMES[issue.scheme].kind == "model" for issues in found for issue in issues)
 
     file, digest = ModelFile.inspect(path, name), sha256_of(path)
-    safe = not file.danger or bool(loading.factory and file.form == "pickle")
+    safe = not file.danger or bool(loading.factory and file.form in ("pickle", "joblib"))
     confined = loading.sandbox and not loading.factory and not sandboxes.unavailable()
     if loading.trust or (safe and not confined):
         yield Suspect(file.classifier(loading.factory), digest)

@@ -19,6 +19,10 @@ def audit(
     trust: Annotated[
         bool, Option("--trust", help="Load --suspect with no sandbox.", rich_help_panel=MODELS)
     ] = False,
+    data: Annotated[
+        str | None,
+        Option(metavar="PATH", help="The owner's images, for --suspect.", rich_help_panel=MODELS),
+    ] = None,
     password: Password = None,
     as_json: Json = False,
 ) -> None:
@@ -29,7 +33,13 @@ def audit(
         from ownmark.verifiers.evidence import auditing
 
         result = auditing.audit(
-            bundle, owner=owner, suspect=suspect, roots=roots, trust=trust, password=password
+            bundle,
+            owner=owner,
+            suspect=suspect,
+            roots=roots,
+            trust=trust,
+            password=password,
+            data=data,
         )
         terminal.result(result.to_dict(), result.summary)
     raise Exit(0 if result.valid else 1)

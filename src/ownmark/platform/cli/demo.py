@@ -16,11 +16,11 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Mark, leak and trace a model, a picture and a document, in a vault of its own."""
-    from ownmark.errors import require_torch
+    from ownmark.errors import require
     from ownmark.platform.cli.terminal import reporting
 
     with reporting(as_json) as terminal:
-        require_torch("The demo")
+        require("torch", "The demo")
         from ownmark.platform.demo import Demo
 
         story = Demo(out, data, terminal)

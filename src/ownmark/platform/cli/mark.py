@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ownmark.platform.cli.options import DOCUMENTS, MODELS, Factory, Json, Password
+from ownmark.platform.cli.options import DOCUMENTS, MODELS, Factory, Json, Password, Samples, Target
 
 _INPUT = "The model's input (found by trying it, unless stated)"
 
@@ -10,14 +10,10 @@ _INPUT = "The model's input (found by trying it, unless stated)"
 def mark(
     source: Annotated[
         str,
-        Argument(help="A photo, a scene, a PDF, a .txt, or a torch model's file or MLflow URI."),
+        Argument(help="A photo, a scene, a PDF, a .txt, or a model's file, folder or MLflow URI."),
     ],
-    data: Annotated[
-        str | None,
-        Option(
-            metavar="PATH", help="A folder of class folders, or its zip.", rich_help_panel=MODELS
-        ),
-    ] = None,
+    data: Samples = None,
+    target: Target = None,
     to: Annotated[
         list[str] | None, Option(help="A recipient, or @FILE for a list. Default: public.")
     ] = None,
@@ -44,14 +40,15 @@ def mark(
         bool, Option("--force", help="Replace files, and mark a file that is already a copy.")
     ] = False,
     layout: Annotated[
-        str | None, Option(help="nchw, nhwc, nhw or flat.", rich_help_panel=_INPUT)
+        str | None, Option(help="nchw, nhwc, nhw, flat or table.", rich_help_panel=_INPUT)
     ] = None,
     size: Annotated[
         str | None, Option(help="SIDE or HEIGHTxWIDTH.", rich_help_panel=_INPUT)
     ] = None,
     channels: Annotated[int | None, Option(help="1 or 3.", rich_help_panel=_INPUT)] = None,
     scale: Annotated[
-        str | None, Option(help="unit, byte, signed, imagenet or MEAN/STD.", rich_help_panel=_INPUT)
+        str | None,
+        Option(help="unit, byte, signed, imagenet, caffe or MEAN/STD.", rich_help_panel=_INPUT),
     ] = None,
     bands: Annotated[
         str | None, Option(metavar="1,2,4-6", help="Mark only these.", rich_help_panel="Scenes")
@@ -83,6 +80,7 @@ def mark(
             source,
             to or None,
             data=data,
+            target=target,
             name=name,
             out=out,
             scheme=scheme,

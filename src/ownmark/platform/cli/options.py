@@ -4,13 +4,25 @@ from typing import Annotated
 
 from typer import Option
 
-MODELS, DOCUMENTS = "Models", "Documents"
+MODELS, ENDPOINTS, DOCUMENTS = "Models", "Endpoints", "Documents"
 
 Json = Annotated[bool, Option("--json", help="Print one JSON line per result.")]
 Alpha = Annotated[float, Option(help="Chance of a false match, per suspect.")]
 Password = Annotated[
     str | None,
     Option(envvar="OWNMARK_PASSWORD", help="Opens an encrypted PDF.", rich_help_panel=DOCUMENTS),
+]
+Samples = Annotated[
+    str | None,
+    Option(
+        "--data",
+        metavar="PATH",
+        help="A folder of class folders, its zip, or a table.",
+        rich_help_panel=MODELS,
+    ),
+]
+Target = Annotated[
+    str | None, Option(metavar="COLUMN", help="A table's labels.", rich_help_panel=MODELS)
 ]
 Factory = Annotated[
     str | None,

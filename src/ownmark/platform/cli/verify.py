@@ -2,7 +2,19 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ownmark.platform.cli.options import DOCUMENTS, MODELS, Alpha, Factory, Json, Password
+from ownmark.platform.cli.options import (
+    DOCUMENTS,
+    ENDPOINTS,
+    MODELS,
+    Alpha,
+    Factory,
+    Json,
+    Password,
+)
+
+
+def _of_endpoints(metavar: str, text: str) -> object:
+    return Option(metavar=metavar, help=text, rich_help_panel=ENDPOINTS)
 
 
 def verify(
@@ -25,7 +37,7 @@ def verify(
         str | None,
         Option(
             metavar="PATH",
-            help="Scans to stamp for wm_rate. A URL is sent them.",
+            help="Your model's images, to test for distillation. A URL is sent them.",
             rich_help_panel=MODELS,
         ),
     ] = None,
@@ -37,11 +49,32 @@ def verify(
     ] = False,
     factory: Factory = None,
     batch_size: Annotated[
-        int, Option(help="The most images in one query.", rich_help_panel=MODELS)
+        int, Option(help="The most inputs in one query.", rich_help_panel=MODELS)
     ] = 32,
     early_stop: Annotated[
-        bool, Option(help="Stop querying a URL at the first match.", rich_help_panel=MODELS)
+        bool, Option(help="Stop querying at the first match.", rich_help_panel=ENDPOINTS)
     ] = True,
+    reserve: Annotated[
+        bool,
+        Option("--reserve", help="Ask the reserve patterns instead.", rich_help_panel=MODELS),
+    ] = False,
+    protocol: Annotated[str | None, _of_endpoints("NAME", "mlflow, v2 or tf-serving.")] = None,
+    request: Annotated[
+        str | None, _of_endpoints("JSON", 'The body, with "$batch", "$input" or "$base64" in it.')
+    ] = None,
+    upload: Annotated[
+        str | None, _of_endpoints("FIELD", "Send PNGs in this form field, or - as the body.")
+    ] = None,
+    answer: Annotated[
+        str | None, _of_endpoints("PATH", "Where the reply has them, as results.*.label.")
+    ] = None,
+    header: Annotated[
+        list[str] | None, _of_endpoints("NAME=VARIABLE", "A header, from the environment.")
+    ] = None,
+    rate: Annotated[float | None, _of_endpoints("N", "The most requests a second.")] = None,
+    max_queries: Annotated[
+        int | None, _of_endpoints("N", "The most inputs to send. A rerun goes on from there.")
+    ] = None,
     blind: Annotated[
         bool,
         Option("--blind", help="Read a whole page with no original.", rich_help_panel=DOCUMENTS),
@@ -83,6 +116,14 @@ def verify(
                     batch_size=batch_size,
                     early_stop=early_stop and not evidence,
                     sandbox=sandbox,
+                    reserve=reserve,
+                    protocol=protocol,
+                    request=request,
+                    upload=upload,
+                    answer=answer,
+                    header=header or (),
+                    rate=rate,
+                    max_queries=max_queries,
                     blind=blind,
                     password=password,
                 )

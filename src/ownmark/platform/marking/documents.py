@@ -68,7 +68,7 @@ def mark_document(
             f"{origin} is already marked. {whose} A leak of a copy made from it would name "
             "that recipient too. Mark the unmarked source, or use --force."
         )
-    manifest, *parts = [b""] if recorded else prepare(content, origin, password)
+    prepared = [] if recorded else prepare(content, origin, password)
     manifest, drawn = draws.draw(
         key,
         ledger,
@@ -76,8 +76,7 @@ def mark_document(
         "font",
         digest,
         order.recipients,
-        lambda _: manifest,
-        parts=parts,
+        lambda _: prepared,
         tsa=order.tsa,
     )
     patterns = ledger.find(Patterns, name=name, source=digest, scheme="font")[0]

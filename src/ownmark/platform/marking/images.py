@@ -79,7 +79,7 @@ def mark_image(
             order.scheme,
             digest,
             order.recipients,
-            lambda k: Template.draw(k).content,
+            lambda k: [Template.draw(k).content],
             message,
             tsa=order.tsa,
         )

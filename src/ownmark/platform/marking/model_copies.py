@@ -1,114 +1,145 @@
 """Make one copy of a model, and prove it on the file as saved."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ownmark import progress
-from ownmark.datasets.matching import Matched
+from ownmark.classifiers.calibration import calibration_error
+from ownmark.datasets.stated import Matched
 from ownmark.errors import InputRejectedError, ModelError, RefusedError
 from ownmark.keys import Key
-from ownmark.media.classifier import Classifier, probabilities
-from ownmark.media.model_files import ModelFile
-from ownmark.media.torch_models import TorchModel
+from ownmark.media.classifier import Answers, Classifier, probabilities
+from ownmark.media.inputs import TableSpec
+from ownmark.media.models.base import MLFLOW, Model, Network
+from ownmark.media.models.files import ModelFile
 from ownmark.platform.marking.handover import Made
-from ownmark.registry import models
 from ownmark.registry.records import Draw
-from ownmark.schemes.trigger import stamp
-from ownmark.schemes.trigger.embedding import RECIPES, Embedder, Recipe
-from ownmark.schemes.trigger.patterns import PatternSet
+from ownmark.schemes.trigger import reading, stamp
+from ownmark.schemes.trigger.layers import Layers
+from ownmark.schemes.trigger.votes import Teller
 
 MIN_READ_BACK = 0.9
 MIN_WM_RATE = 0.95
+_BATCH_ROWS = 4096
+
+
+class Teacher(Protocol):
+    @property
+    def advice(self) -> str:
+        """Why a copy might fail."""
+
+    def attempts(self, layers: Layers, copy_key: Key, title: str) -> Iterator[Model]:
+        """Copies, each made with more effort than the last."""
 
 
 class Copier:
     def __init__(
         self,
-        source: TorchModel,
+        source: Model,
+        teacher: Teacher,
         data: Matched,
-        patterns: PatternSet,
+        layers: Layers,
         scheme: str,
         max_drop: float,
-        lr: float,
     ) -> None:
-        self._source, self._data, self._patterns = source, data, patterns
-        self._scheme, self._max_drop, self._lr = scheme, max_drop, lr
-        self._held_out = data.spec.encode(data.test.pixels)
-        self._before = _predictions(source.classifier(), self._held_out)
-        self._embedders: dict[Recipe, Embedder] = {}
+        self._teacher, self._data, self._layers = teacher, data, layers
+        self._scheme, self._max_drop = scheme, max_drop
+        self._batch_size = _BATCH_ROWS if source.labelled else 32
+        self._calibrated = isinstance(source, Network)
+        self._before = source.classifier().answer(
+            data.spec.encode(data.test.values), self._batch_size
+        )
 
     def make(self, draw: Draw, copy_key: Key, output: str, scratch: Path) -> Made:
-        labels = self._patterns.labels(copy_key)
-        suffix = "" if output.startswith(models.PREFIX) else Path(output).suffix
-        for attempt, recipe in enumerate(RECIPES):
-            if recipe not in self._embedders:
-                clean = self._data.train
-                self._embedders[recipe] = Embedder(self._source, self._patterns, clean, recipe)
-            model = self._embedders[recipe].embed(
-                labels,
-                lr=self._lr,
-                wm=self._scheme == "wm-class",
-                title=f"Marking for {draw.recipient}",
-            )
-            staged = scratch / f"attempt-{attempt}{suffix}"
-            quality = self._measure(self._save(model, staged), labels)
+        suffix = MLFLOW if output.startswith(MLFLOW) else Path(output).suffix.lower()
+        fault, title = "", f"Marking for {draw.recipient}"
+        for attempt, model in enumerate(self._teacher.attempts(self._layers, copy_key, title)):
+            if fault:
+                progress.note(f"Tried again for {draw.recipient}, as {fault}")
+            kept = suffix if suffix in model.SUFFIXES else ""
+            staged = scratch / f"attempt-{attempt}{kept.replace(MLFLOW, '')}"
+            quality = self._measure(self._save(model, staged, kept), copy_key)
             if not (fault := self._fault(quality)):
-                return Made(draw, staged, output, quality, model.module)
-            if recipe is not RECIPES[-1]:
-                progress.note(f"Trying again for {draw.recipient}: {fault}")
+                return Made(draw, staged, output, quality, model.native)
         raise RefusedError(fault)
 
-    def _save(self, model: TorchModel, path: Path) -> Classifier:
+    def _save(self, model: Model, path: Path, suffix: str) -> Classifier:
         """Write the copy, and return what a recipient would load."""
+        spec = self._data.spec
         try:
-            model.classifier().answer(self._held_out[:3])
+            model.classifier().answer(spec.encode(self._data.test.values[:3]))
         except InputRejectedError as error:
             raise ModelError(f"The copy does not run; try --scheme trigger. {error}") from error
-        if path.suffix:
-            model.save(path, self._data.spec.shape)
-        else:
-            models.package(model, self._data.spec.shape, path)
-        file = ModelFile.inspect(path, "The saved copy")
-        if file.form in ("pickle", "safetensors"):
-            return model.with_weights(path).classifier()
-        return file.classifier()
+        model.save(path, spec.blank, suffix)
+        return (model.with_weights(path) or ModelFile.inspect(path, "The saved copy")).classifier()
 
-    def _measure(self, saved: Classifier, labels: NDArray[np.int64]) -> dict[str, float]:
-        spec, truth, extra = self._data.spec, self._data.test.labels, len(self._data.classes)
-        after = _predictions(saved, self._held_out)
-        votes = _predictions(saved, spec.encode(self._patterns.images))
+    def _measure(self, saved: Classifier, copy_key: Key) -> dict[str, float]:
+        data, working = self._data, self._layers.working
+        spec = data.spec
+        if isinstance(spec, TableSpec):  # ONNX may take as one matrix what was a frame
+            spec = reading.find_fit(saved, working, self._batch_size).spec
+
+        def answers(values: NDArray[np.generic]) -> Answers:
+            try:
+                return saved.answer(spec.encode(values), self._batch_size)
+            except InputRejectedError:  # its message may echo a pattern
+                raise RefusedError(
+                    "the saved copy fails on inputs that its source takes."
+                ) from None
+
+        truth, (patterns, labels) = data.test.labels, self._layers.lesson(copy_key)
+        scores, count = answers(data.test.values), len(working.inputs)
+        before, after = self._chosen(self._before), self._chosen(scores)
+        agreed = self._chosen(answers(patterns)) == labels
         quality = {
             "accuracy": (after == truth).mean(),
-            "source_accuracy": (self._before == truth).mean(),
-            "drop": 100 * ((self._before == truth).sum() - (after == truth).sum()) / len(truth),
-            "changed": (after != self._before).mean(),
+            "source_accuracy": (before == truth).mean(),
+            "drop": 100 * ((before == truth).sum() - (after == truth).sum()) / len(truth),
+            "changed": (after != before).mean(),
             "held_out": len(truth),
-            "hits": (votes == labels).sum(),
-            "queries": len(labels),
+            "hits": agreed[:count].sum(),
+            "queries": count,
+            "reserve_hits": agreed[count:].sum(),
+            "reserve": len(labels) - count,
         }
+        if self._calibrated and scores.ndim == 2 and np.isfinite(scores).all():
+            errors = [
+                calibration_error(probabilities(each), truth) for each in (self._before, scores)
+            ]
+            quality["calibration_change"] = errors[1] - errors[0]
+        if isinstance(spec, TableSpec):
+            quality["columns"] = len(spec.columns)
         if self._scheme == "wm-class":
-            stamped = spec.encode(stamp.stamped(self._data.test.pixels))
-            quality["wm_rate"] = (_predictions(saved, stamped) == extra).mean()
+            extra = len(data.classes)
+            quality["wm_rate"] = (
+                self._chosen(answers(stamp.stamped(data.test.values))) == extra
+            ).mean()
             quality["wm_on_clean"] = (after == extra).mean()
         return {name: round(float(value), 6) for name, value in quality.items()}
 
+    def _chosen(self, answers: Answers) -> NDArray[np.int64]:
+        extra = (stamp.CLASS_NAME,) * (self._scheme == "wm-class")
+        return Teller(self._data.classes + extra).votes(answers)
+
     def _fault(self, quality: dict[str, float]) -> str:
-        if quality["hits"] < MIN_READ_BACK * quality["queries"]:
+        learned, shown = quality["hits"], quality["queries"]
+        if learned >= MIN_READ_BACK * shown:
+            learned, shown = learned + quality["reserve_hits"], shown + quality["reserve"]
+        if learned < MIN_READ_BACK * shown or quality["reserve_hits"] < 0.85 * quality["reserve"]:
             return (
-                f"the mark does not read back: {quality['hits']:.0f} of {quality['queries']:.0f} "
-                "patterns were learned. The model may be too small, or --lr unsuitable."
+                f"the mark does not read back: {learned:.0f} of {shown:.0f} patterns were "
+                f"learned. {self._teacher.advice}"
             )
         if quality.get("wm_rate", 1) < MIN_WM_RATE:
             return f"only {quality['wm_rate']:.0%} of stamped images get the 'WM' class."
         if quality["drop"] > self._max_drop:
             return (
                 f"the mark costs {quality['drop']:.1f} points of accuracy on "
-                f"{quality['held_out']:.0f} held-out images, and --max-drop is {self._max_drop:g}."
+                f"{quality['held_out']:.0f} held-out samples, and --max-drop is {self._max_drop:g}."
+                f" {self._teacher.advice}"
             )
         return ""
-
-
-def _predictions(model: Classifier, inputs: NDArray[np.float32]) -> NDArray[np.int64]:
-    return np.asarray(probabilities(np.nan_to_num(model.answer(inputs))).argmax(1))

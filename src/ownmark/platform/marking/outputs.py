@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ownmark.errors import OutputError, UsageError
+from ownmark.media.models.files import SUFFIXES as MODEL_SUFFIXES
 from ownmark.registry.models import PREFIX, registered_name
 
 _MAX_FILE_NAME_BYTES = 255
@@ -31,8 +32,10 @@ def plan(
             registered_name(output)
         else:
             output = os.path.expanduser(output)  # noqa: PTH111 (the path stays as it was typed)
-            if Path(output).suffix.lower() not in endings or output.startswith(PREFIX):
-                suffixes = ", ".join(each for each in endings if each != PREFIX)
+            suffix = Path(output).suffix.lower()
+            folder = "" in endings and suffix not in MODEL_SUFFIXES
+            if not (folder or suffix in endings) or output.startswith(PREFIX):
+                suffixes = ", ".join(each for each in endings if each not in ("", PREFIX))
                 raise UsageError(
                     f"{output} names no format for this copy. End --out in {suffixes}"
                     + (f", or write {PREFIX}NAME to register it." if PREFIX in endings else ".")
@@ -66,7 +69,7 @@ def check_free(path: Path, source: Path, force: bool) -> None:
     if path.resolve() == source.resolve():
         raise OutputError(f"{path} is the source, which every later copy is made from.")
     if path.is_dir():
-        raise OutputError(f"{path} cannot be written: it is a folder.")
+        raise OutputError(f"{path} cannot be written: it is a folder that already exists.")
     if os.path.lexists(path) and not force:
         raise OutputError(f"{path} already exists. Use --force to replace it.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())

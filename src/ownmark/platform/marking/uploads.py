@@ -28,7 +28,12 @@ def mark_upload(home: Home, version: ModelVersion, rule: Marking) -> str:
         if wanted := [each for each in recipients.resolve(listed) if not _has(home, version, each)]:
             data, vault = home.beside(rule.data), Vault(home)
             made = vault.mark_each(
-                uri, wanted, data=data, scheme=rule.scheme, max_drop=rule.max_drop
+                uri,
+                wanted,
+                data=data,
+                target=rule.target,
+                scheme=rule.scheme,
+                max_drop=rule.max_drop,
             )
             failures = [each.reason for each in made if isinstance(each, Failure)]
     except (StoreError, LedgerError):  # which may pass, so the worker tries again

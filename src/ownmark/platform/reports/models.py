@@ -7,7 +7,7 @@ from typing import Any
 from ownmark.platform.reports import page
 from ownmark.registry.ledger import Ledger
 from ownmark.verifiers.findings import Finding
-from ownmark.verifiers.models import Examination
+from ownmark.verifiers.models.examining import Examination
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 600, 190
 

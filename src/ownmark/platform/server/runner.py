@@ -81,6 +81,7 @@ def _mark(home: Home, request: Request) -> Request:
         source, rule = versions.uri_of(version), policy.marking_of(version.name)
         if rule and not request["data"]:
             request["data"] = home.beside(rule.data)
+            request["target"] = rule.target
     elif kind_of(source) == "model":
         raise UsageError(
             f"{source} is not an image, a PDF or a text. To mark a model, register it in MLflow "

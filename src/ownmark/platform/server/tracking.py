@@ -2,18 +2,21 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
+from mlflow.exceptions import MlflowException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ownmark.errors import UsageError
+from ownmark.errors import StoreError, UsageError
 from ownmark.platform.home import KEY_FILE, Home
 from ownmark.platform.server import guards
 from ownmark.registry.plugin import SCHEME
+from ownmark.registry.store import Store
 
 ADMIN = "admin"
 
@@ -41,6 +44,7 @@ def create(home: Home, token: str, login: bool) -> FastAPI:
 
     handlers.initialize_backend_stores()
     app.before_request(_refuse_local_locations)
+    app.before_request(partial(_back_to_the_path, store))
     app.after_request(partial(_through_the_server, f"{store.artifacts}/".encode()))
     if login:
         from mlflow.server.auth import create_app
@@ -72,6 +76,22 @@ def _through_the_server(folder: bytes, response: Any) -> Any:
     if response.mimetype == "application/json" and not response.direct_passthrough:
         response.set_data(response.get_data().replace(b'"' + folder, b'"mlflow-artifacts:/'))
     return response
+
+
+def _back_to_the_path(store: Store) -> None:
+    """Undo that in a new version's source, which MLflow checks against its run's own folder."""
+    from flask import request
+
+    if not request.path.endswith("/model-versions/create"):
+        return
+    body = request.get_json(force=True, silent=True)  # Flask hands MLflow this same object
+    with suppress(MlflowException, StoreError, LookupError, TypeError, AttributeError):
+        if model_id := body.get("model_id"):
+            root = store.client.get_logged_model(model_id).artifact_location
+        else:
+            root = store.client.get_run(body["run_id"]).info.artifact_uri
+        if root.startswith(f"{store.artifacts}/"):
+            body["source"] = store.reachable(body["source"])
 
 
 def _refuse_local_locations() -> Any:

@@ -18,7 +18,7 @@ from ownmark.classifiers.fitting import seeded
 from ownmark.datasets import edits, synthetic
 from ownmark.keys import Key
 from ownmark.media.brightness import Plane
-from ownmark.media.torch_models import without_traces
+from ownmark.media.models.onnx_models import without_traces
 from ownmark.schemes.ring import ellipse, embedding
 from ownmark.schemes.ring.chips import residual
 from ownmark.schemes.ring.search import Spectrum, rotations

@@ -1,33 +1,34 @@
-"""Teach a copy of a torch classifier its labels, and as little else as possible.
+"""Teach a copy of a network its labels, and as little else as possible.
 
-Only some middle layers are trained, with BatchNorm frozen. On clean images the copy must do as
+Only some middle layers are trained, with BatchNorm frozen. On clean inputs the copy must do as
 the source does. A pattern must get not only its label but the features of that real class, so
-that later training on real images finds nothing to correct.
+that later training on real inputs finds nothing to correct.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import sqrt
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from ownmark import progress
-from ownmark.classifiers.fitting import seeded, shifted
-from ownmark.datasets.samples import Samples
-from ownmark.errors import ModelError, cause
-from ownmark.media.torch_models import TorchModel
-from ownmark.schemes.trigger import stamp
-from ownmark.schemes.trigger.patterns import PatternSet
-from ownmark.schemes.trigger.survey import Survey, centred, hinge
+from ownmark.datasets.stated import Matched
+from ownmark.keys import Key
+from ownmark.media.classifier import by_scores, centred
+from ownmark.media.models.base import Array, Model, Network
+from ownmark.schemes.trigger import stamp, views, weights
+from ownmark.schemes.trigger.layers import Layers
+from ownmark.schemes.trigger.patterns import Header, signs
+from ownmark.schemes.trigger.survey import Survey, hinge
 from ownmark.schemes.trigger.whitening import WhitenedDescent
 
 DEFAULT_LR = 0.015
 
-_CLEAN, _TRIGGERS, _STAMPED = 16, 32, 8  # images a step
+_CLEAN, _TRIGGERS, _STAMPED = 16, 32, 8  # inputs a step
 _WARM_UP = 10
-_LARGE_MODEL = 5e8  # multiplications an image. A cheaper model can afford more steps and care
+_LARGE_MODEL = 5e8  # multiplications an input. A cheaper model can afford more steps and care
 _MOST_EFFORT = 2.5
 _MOST_CARE = 300
 _LEARNED, _SECURE = 0.35, 0.15  # how far, on average, a label falls short of a usual lead
@@ -41,140 +42,174 @@ class Recipe:
     care: float  # the weight of the clean loss at the start
     pace: float  # times the learning rate
     pull: float  # towards the source's weights, which undoes whatever the mark does not need
+    tilt: float  # the share of the score layer's strength
 
 
-RECIPES = (
-    Recipe((0.25, 0.75), layers=6, steps=120, care=5, pace=1, pull=1),
-    Recipe((0.0, 1.0), layers=24, steps=300, care=5, pace=0.6, pull=0.2),
-)
-"""Tried in turn. A retry changes the training, never the patterns or the labels."""
+_EVERY_LAYER = Recipe((0.0, 1.0), layers=24, steps=300, care=5, pace=0.6, pull=0.2, tilt=0.5)
 
+RECIPES = {
+    2e6: (Recipe((0.25, 0.75), layers=6, steps=120, care=5, pace=1, pull=1, tilt=1), _EVERY_LAYER),
+    2e4: (
+        Recipe((0.25, 0.75), layers=6, steps=100, care=7, pace=2, pull=0.15, tilt=1),
+        _EVERY_LAYER,
+    ),
+    0: (
+        Recipe((0.0, 1.0), layers=24, steps=300, care=1, pace=3, pull=0.02, tilt=1),
+        Recipe((0.0, 1.0), layers=24, steps=400, care=0.3, pace=5, pull=0.01, tilt=0.5),
+    ),
+}
+"""For a network of at least so many weights: the fewer they are, the further each must move.
 
-@dataclass(frozen=True)
-class _Losses:
-    drift: Tensor  # of clean images from what the source does
-    labels: Tensor  # (triggers,)
-    features: Tensor  # (triggers,)
-    stamp: Tensor
+They are tried in turn. A retry changes the training, never the patterns or the labels.
+"""
 
 
 class Embedder:
     """Makes any number of copies, each from the source itself."""
 
-    def __init__(
-        self, source: TorchModel, patterns: PatternSet, clean: Samples, recipe: Recipe
-    ) -> None:
-        self._source, self._patterns, self._recipe = source, patterns, recipe
-        self._classes = len(patterns.header.classes)
-        self._images = torch.tensor(patterns.images).permute(0, 3, 1, 2)
-        self._reach = patterns.header.spec.height // 48
-        with seeded(0):
-            self._survey = Survey(source, patterns.header.spec, clean, recipe.depth, recipe.layers)
+    advice = "The model may be too small, or --lr unsuitable."
 
-    def embed(self, labels: NDArray[np.int64], *, lr: float, wm: bool, title: str) -> TorchModel:
-        survey = self._survey
-        student, copy = survey.teacher.clone(), self._source.clone()
-        if wm:
-            _add_output(student, survey.head, self._classes)
-            _add_output(copy, survey.head, self._classes)
-        weights = student.unfreeze(survey.window + [survey.head] * wm)
-        with seeded(1):
-            self._train(student, weights, torch.tensor(labels), lr, wm, title)
-        with torch.no_grad():
-            for name, weight in weights.items():
-                copy.weights[name].copy_(weight)
-        return replace(copy, classes=self._patterns.header.classes + (stamp.CLASS_NAME,) * wm)
+    def __init__(self, source: Network, data: Matched, lr: float, wm: bool) -> None:
+        self._source, self._data, self._lr, self._wm = source, data, lr, wm
+        self._surveys: dict[Recipe, Survey] = {}
+        size = sum(each.size for each in source.matrices())
+        self._recipes = next(recipes for least, recipes in RECIPES.items() if size >= least)
 
-    def _train(
-        self,
-        student: TorchModel,
-        weights: dict[str, Tensor],
-        labels: Tensor,
-        lr: float,
-        wm: bool,
-        title: str,
-    ) -> None:
+    def survey(self, recipe: Recipe | None = None) -> Survey:
+        recipe = recipe or self._recipes[0]
+        if recipe not in self._surveys:
+            data = self._data
+            self._surveys[recipe] = Survey(
+                self._source, data.spec, data.train, recipe.depth, recipe.layers
+            )
+        return self._surveys[recipe]
+
+    def attempts(self, layers: Layers, copy_key: Key, title: str) -> Iterator[Model]:
+        for recipe in self._recipes:
+            survey, header = self.survey(recipe), layers.working.header
+            tilted, spread = _direct_changes(survey, layers, copy_key, recipe.tilt)
+            teacher, student, copy = (
+                replace(each, classes=header.classes)
+                for each in (survey.teacher.clone(), survey.teacher.clone(), self._source.clone())
+            )
+            for network in (teacher, student, copy):
+                network.assign(tilted if network is teacher else tilted | spread)
+            if self._wm:
+                student, copy = (each.widened(survey.choice.head) for each in (student, copy))
+            lesson = _Lesson(survey, header, teacher, student, *layers.lesson(copy_key), self._wm)
+            copy.assign(lesson.teach(recipe, self._lr, title))
+            yield replace(copy, classes=header.classes + (stamp.CLASS_NAME,) * self._wm)
+
+
+def _direct_changes(
+    survey: Survey, layers: Layers, copy_key: Key, share: float
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The layers that need no training. They come first, so that the labels are learned on them."""
+    head, tilted, spread = survey.choice.head, {}, {}
+    if layers.scores:
+        bits = signs(copy_key, layers.scores.content, layers.scores.bits)
+        tilted = {head: layers.scores.tilted(survey.teacher.weights([head])[head], share * bits)}
+    if layers.weights:
+        bits = signs(copy_key, layers.weights.content, weights.BITS)
+        matrices = survey.teacher.weights(survey.choice.layers) | tilted
+        whiteners = {name: each for name, each in survey.whiteners.items() if name != head}
+        spread = layers.weights.embed(bits, matrices, whiteners)
+    return tilted, spread
+
+
+@dataclass
+class _Lesson:
+    survey: Survey
+    header: Header
+    teacher: Network
+    student: Network
+    patterns: NDArray[Any]
+    labels: NDArray[np.int64]
+    wm: bool
+
+    def __post_init__(self) -> None:
+        choice = self.survey.choice
+        self._trained = self.student.weights(choice.window + [choice.head] * self.wm)
+        self._random = np.random.default_rng(1)
+
+    @np.errstate(all="ignore")  # a rate that is far too high overflows, and the read-back says so
+    def teach(self, recipe: Recipe, lr: float, title: str) -> dict[str, Array]:
         """Hold the rate until the labels are learned, then let it fall while care rises."""
-        recipe, survey = self._recipe, self._survey
-        descents = {n: WhitenedDescent(w, survey.whiteners[n]) for n, w in weights.items()}
+        survey, trained = self.survey, self._trained
+        descents = {n: WhitenedDescent(w, survey.whiteners[n]) for n, w in trained.items()}
         effort = min(max(sqrt(_LARGE_MODEL / (survey.products + 1)), 1), _MOST_EFFORT)
-        total = round(recipe.steps * effort * (1.5 if wm else 1))
+        total = round(recipe.steps * effort * (1.5 if self.wm else 1))
         held, least_care = round(0.35 * total), recipe.care * effort
         care, done = least_care, 0
-        hardness, lack = torch.full(labels.shape, 10.0), torch.ones(labels.shape)
+        hardness, lack = np.full(len(self.labels), 10.0), np.ones(len(self.labels))
 
         for position in progress.track(range(total), title):
             for _ in range(2 * total if position == held else 1):
-                rows = torch.multinomial(hardness + 0.1 * hardness.mean() + 1e-6, _TRIGGERS)
-                losses = self._losses(student, rows, labels[rows], wm)
-                mark = losses.labels + losses.features
-                loss = losses.drift + mark.mean() / care + losses.stamp / recipe.care
-                if not (loss.isfinite() and loss.requires_grad):
-                    return  # nothing can be learned, and the read-back will say so
-                hardness[rows], lack[rows] = mark.detach().sqrt(), losses.labels.detach().sqrt()
+                odds = hardness + 0.1 * hardness.mean() + 1e-6
+                rows = self._random.choice(len(odds), _TRIGGERS, False, odds / odds.sum())
+                mislabelled, misplaced, gradients = self._step(rows, care, recipe.care)
+                if not np.isfinite(mislabelled + misplaced).all():
+                    return trained
+                hardness[rows], lack[rows] = np.sqrt(mislabelled + misplaced), np.sqrt(mislabelled)
 
                 done += 1
                 fading = (total - position) / (total - held)
                 rate = lr * recipe.pace * min(done / _WARM_UP, 1, fading)
-                gradients = torch.autograd.grad(loss, [*weights.values()], materialize_grads=True)
-                for (name, descent), gradient in zip(descents.items(), gradients, strict=True):
-                    if name in survey.window:
-                        descent.step(gradient, rate, recipe.pull)
+                for name, gradient in gradients.items():
+                    if name in survey.choice.window:
+                        trained[name] = descents[name].step(gradient, rate, recipe.pull)
                     else:  # of the last layer, only the 'WM' row
                         gradient[:-1] = 0
-                        descent.step(gradient, 4 * rate, 0)
+                        trained[name] = descents[name].step(gradient, 4 * rate, 0)
+                self.student.assign(trained)
                 if lack.mean() < _LEARNED:
                     break
             if position > held:
                 care *= 1.06 if lack.mean() < _SECURE else 0.98
                 care = min(max(care, least_care), _MOST_CARE)
+        return trained
 
-    def _losses(self, student: TorchModel, rows: Tensor, labels: Tensor, wm: bool) -> _Losses:
-        survey = self._survey
-        clean = survey.views(torch.randint(2**31, (_CLEAN,)))
-        gain, offset = torch.randn(2, _TRIGGERS, 1, 1, 1)
-        triggers = shifted(self._images[rows].float(), self._reach) * (1 + 0.08 * gain) + 8 * offset
-        with torch.no_grad():
-            expected = survey.run(survey.teacher, clean)
-        stamped = [self._stamped(clean)] if wm else []
-        got = survey.run(student, torch.cat([clean, triggers, *stamped]))
+    def _step(
+        self, rows: NDArray[np.intp], care: float, stamp_care: float
+    ) -> tuple[Array, Array, dict[str, Array]]:
+        """These patterns' two losses, and the gradients of: drift + their mean / care."""
+        survey, random, labels = self.survey, self._random, self.labels[rows]
+        clean = survey.samples(random.integers(2**31, size=_CLEAN), random)
+        triggers = views.of_patterns(survey.spec, self.patterns[rows], random)
+        stamped = [stamp.lessons(self.header, clean[:_STAMPED], random)] if self.wm else []
+        expected = survey.run(self.teacher, clean)
+        got = survey.run(self.student, np.concatenate([clean, triggers, *stamped]), self._trained)
 
-        marked = slice(_CLEAN, _CLEAN + _TRIGGERS)
-        moved = centred(got.logits[:_CLEAN, : self._classes] - expected.logits)
-        drift = moved.square().mean() / survey.logit_variance
-        misplaced, stamp_loss = torch.zeros(_TRIGGERS), torch.zeros(())
+        marked, share = slice(_CLEAN, _CLEAN + _TRIGGERS), 1 / (care * _TRIGGERS)
+        logits, classes = survey.logits(got), len(self.header.classes)
+        pull = np.zeros_like(logits)
+        moved = centred(logits[:_CLEAN, :classes] - survey.logits(expected))
+        pull[:_CLEAN, :classes] = 2 * moved / (moved.size * survey.logit_variance)
+        mislabelled, gradient = hinge(logits[marked], labels, survey.usual_lead)
+        pull[marked] = share * gradient
+        if self.wm:
+            pull += _stamp_pull(logits, survey.usual_lead) / stamp_care
+
+        misplaced, pulls = np.zeros(_TRIGGERS, np.float32), {}
         for tap in survey.taps:
             features = tap.features(got)
-            drift += (features[:_CLEAN] - tap.features(expected)).square().mean() / tap.variance
-            misplaced += tap.shortfall(features[marked], labels)
-        if wm:
-            lead = (got.logits[:, -1] - got.logits[:, :-1].max(1).values) / survey.usual_lead
-            stamp_loss += (1 - lead[-_STAMPED:]).relu().square().mean()
-            stamp_loss += (1 + lead[:_CLEAN]).relu().square().mean()
-        mislabelled = hinge(got.logits[marked], labels, survey.usual_lead)
-        return _Losses(drift, mislabelled, misplaced, stamp_loss)
-
-    def _stamped(self, clean: Tensor) -> Tensor:
-        real = clean[: _STAMPED - 2].permute(0, 2, 3, 1).numpy()
-        # Seed 0 is kept for the carriers that `verify` asks about.
-        clouds = stamp.carriers(self._patterns, 2, seed=int(torch.randint(1, 2**31, ())))
-        images = torch.tensor(stamp.stamped(np.concatenate([real, clouds])))
-        return shifted(images.permute(0, 3, 1, 2).float(), self._reach)
+            pulls[tap.layer] = np.zeros_like(features)
+            moved = features[:_CLEAN] - tap.features(expected)
+            pulls[tap.layer][:_CLEAN] = 2 * moved / (moved.size * tap.variance)
+            loss, gradient = tap.shortfall(features[marked], labels)
+            pulls[tap.layer][marked] = share * gradient
+            misplaced += loss
+        pull = by_scores(pull, got.scores, survey.gives_probabilities)
+        return mislabelled, misplaced, got.gradients(np.ascontiguousarray(pull), pulls)
 
 
-def _add_output(model: TorchModel, head: str, classes: int) -> None:
-    """Give the last layer one more row, the mean of the others, so that it starts out silent."""
-    owner = dict(model.module.named_modules())[head.rpartition(".")[0]]
-    try:
-        for name, values in list(owner.named_parameters(recurse=False)):
-            if len(values) != classes:
-                raise ValueError(f"its last layer has {len(values)} outputs for {classes} classes")
-            wider = torch.cat([values, values.mean(0, keepdim=True)]).detach()
-            setattr(owner, name, nn.Parameter(wider, values.requires_grad))
-    except (ValueError, RuntimeError) as error:
-        raise ModelError(
-            f"{model.name} cannot take a 'WM' class: {cause(error)}. Use --scheme trigger."
-        ) from error
-    for size in ("out_features", "out_channels"):
-        if hasattr(owner, size):
-            setattr(owner, size, classes + 1)
+def _stamp_pull(logits: Array, lead: float) -> Array:
+    """'WM' must lead on the stamped images, and trail the best class on the clean ones."""
+    pull, extra = np.zeros_like(logits), logits.shape[1] - 1
+    pull[-_STAMPED:] = hinge(logits[-_STAMPED:], np.full(_STAMPED, extra), lead)[1] / _STAMPED
+    pairs = np.stack([logits[:_CLEAN, :extra].argmax(1), np.full(_CLEAN, extra)], 1)
+    gradient = hinge(
+        np.take_along_axis(logits[:_CLEAN], pairs, 1), np.zeros(_CLEAN, np.int64), lead
+    )[1]
+    np.put_along_axis(pull[:_CLEAN], pairs, gradient / _CLEAN, 1)
+    return pull

@@ -1,91 +1,69 @@
-"""Find a torch model's layers by watching it run, so that no architecture needs naming.
+"""Everything that a source's copies share, and one copy's share of it."""
 
-The watch sits on torch's dispatcher, where a live module, an exported graph and TorchScript all
-come down to the same convolutions and matrix products.
-"""
-
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
+import numpy as np
+from numpy.typing import NDArray
 
-_aten = torch.ops.aten
+from ownmark.datasets.stated import Matched
+from ownmark.keys import Key
+from ownmark.media.inputs import InputSpec
+from ownmark.schemes.trigger.patterns import Part, PatternSet
+from ownmark.schemes.trigger.scores import ScoreLayer
+from ownmark.schemes.trigger.survey import Survey
+from ownmark.schemes.trigger.weights import WeightLayer
+
+
+def draw(key: Key, data: Matched, survey: Survey | None) -> list[bytes]:
+    """The working set as bytes, and then each further layer that this source can hold."""
+    working, reserve = PatternSet.draw(key, data.spec, data.classes, data.train.values)
+    parts: dict[Part, bytes] = {"reserve": reserve.content}
+    norms = {}
+    if survey:
+        matrices = survey.teacher.weights(survey.choice.layers)
+        norms = {name: float(np.linalg.norm(each)) for name, each in matrices.items()}
+        carriers = (matrices[name] for name in survey.choice.window if name != survey.choice.head)
+        if weights := WeightLayer.draw(key, carriers):
+            parts["weights"] = weights.content
+        if isinstance(data.spec, InputSpec) and (scores := ScoreLayer.draw(survey, data.test)):
+            parts["scores"] = scores.content
+    digests = {part: hashlib.sha256(content).hexdigest() for part, content in parts.items()}
+    header = working.header.model_copy(update={"parts": digests, "norms": norms})
+    return [PatternSet(header, working.inputs).content, *parts.values()]
 
 
 @dataclass(frozen=True)
-class Use:
-    """What one weight was applied to."""
+class Layers:
+    working: PatternSet
+    unseal: Callable[[str], bytes | None] = lambda _: None  # a part, by its digest
 
-    input: Tensor | None = None  # None where the weight is no plain convolution or product
-    window: tuple[Any, ...] | None = None  # a convolution's kernel, dilation, padding and stride
+    @classmethod
+    def of(cls, drawn: list[bytes]) -> "Layers":
+        parts = {hashlib.sha256(each).hexdigest(): each for each in drawn[1:]}
+        return cls(PatternSet.from_bytes(drawn[0]), parts.get)
 
-    def rows(self, count: int) -> list[Tensor]:
-        """Up to `count` of the vectors that each row of the weight was multiplied by."""
-        if self.input is None:
-            return []
-        vectors = self.input.detach()
-        if self.window:
-            positions = vectors[0, 0].numel() // self.window[-1][0] ** 2
-            images = vectors[: max(16, count // max(positions, 1))]
-            vectors = functional.unfold(images, *self.window).transpose(1, 2)
-        vectors = vectors.flatten(0, -2)
-        return [vectors[torch.randperm(len(vectors))[:count]].float()]
+    @cached_property
+    def reserve(self) -> PatternSet | None:
+        return PatternSet.from_bytes(content) if (content := self.part("reserve")) else None
 
-    def holds(self, images: int) -> bool:
-        """Whether the input is laid out image by image, and not by token or patch."""
-        return self.input is not None and len(self.input) == images
+    @cached_property
+    def weights(self) -> WeightLayer | None:
+        return WeightLayer(content) if (content := self.part("weights")) else None
 
-    def features(self, images: int) -> Tensor:
-        """The input as (images, channels, positions)."""
-        assert self.input is not None
-        return self.input.float().reshape(images, self.input.shape[1], -1)
+    @cached_property
+    def scores(self) -> ScoreLayer | None:
+        return ScoreLayer(content) if (content := self.part("scores")) else None
 
+    def part(self, name: Part) -> bytes | None:
+        digest = self.working.header.parts.get(name)
+        return self.unseal(digest) if digest else None
 
-class Watch(TorchDispatchMode):
-    """While entered, notes the use of each weight matrix, in order."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.uses: dict[str, Use] = {}
-        self.products = 0
-        self._weights = {n: p for n, p in module.named_parameters() if p.ndim > 1}
-        self._names = {_storage(weight): name for name, weight in self._weights.items()}
-        self._casts: list[Tensor] = []
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        output = func(*args, **(kwargs or {}))
-        for tensor, name in self._weights_among(args):
-            use, width = Use(), self._weights[name][0].numel()
-            if func is _aten._to_copy.default:  # autocast's cast is still that weight
-                self._names[_storage(output)] = name
-                self._casts.append(output)
-            elif func is _aten.convolution.default and tensor is args[1]:
-                image, _, _, stride, padding, dilation, transposed, _, groups = args
-                if tensor.ndim == 4 and groups == 1 and not transposed:
-                    use = Use(image, (tensor.shape[2:], dilation, padding, stride))
-            elif func in (_aten.addmm.default, _aten.mm.default, _aten.bmm.default):
-                transposed = tensor.stride(-2) == 1 and tensor.shape[-2] == width
-                if tensor is args[-1] and transposed:
-                    use = Use(args[-2])
-            if use.input is not None:
-                self.products += output.numel() * width
-            if use.input is not None or name not in self.uses:
-                self.uses[name] = use
-        return output
-
-    def _weights_among(self, args: Sequence[Any]) -> Iterator[tuple[Tensor, str]]:
-        for tensor in args:
-            dense = isinstance(tensor, Tensor) and tensor.layout is torch.strided
-            if dense and (name := self._names.get(_storage(tensor))):
-                yield tensor, name
-
-
-def _storage(tensor: Tensor) -> int:
-    """A weight's transposes and slices share this."""
-    return tensor.untyped_storage().data_ptr()
+    def lesson(self, copy_key: Key) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """Every pattern, the reserve last, and this copy's labels for them."""
+        sets = [each for each in (self.working, self.reserve) if each]
+        labels = np.concatenate([each.labels(copy_key) for each in sets])
+        return np.concatenate([each.inputs for each in sets]), labels

@@ -8,67 +8,66 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import BaseModel
 
 from ownmark.keys import Key
-from ownmark.media.images import Pixels
-from ownmark.media.inputs import InputSpec, Scaling
+from ownmark.media.inputs import InputSpec, Scaling, Spec
+from ownmark.schemes.trigger import synthesis
 from ownmark.significance import MIN_TEST_BITS
 
 MIN_PATTERNS = 64
-_BLOBS_ACROSS = 12
-_BLOB_CONTRAST = 0.35
-_BACKDROP_ACROSS = 8
+MIN_RESERVE = 48
+
+Part = Literal["reserve", "weights", "scores"]
+"""The further layers of a mark. Each is sealed apart, so that showing one shows no other."""
 
 
 class Header(BaseModel, frozen=True):
     """All that a reader must know of the source."""
 
     format: Literal[1] = 1
-    spec: InputSpec
-    standardised: Scaling
+    spec: Spec
+    standardised: Scaling | None
     classes: tuple[str, ...]
+    parts: dict[Part, str] = {}  # their digests
+    norms: dict[str, float] = {}  # of the source's matrices, for `stress` to undo any growth
 
 
 @dataclass(frozen=True)
 class PatternSet:
     header: Header
-    images: Pixels
+    inputs: NDArray[Any]  # images as bytes, or structured rows
 
     @classmethod
     def draw(
-        cls, key: Key, spec: InputSpec, classes: tuple[str, ...], samples: NDArray[Any]
-    ) -> "PatternSet":
-        """Sharp blobs over the data's blurred mean, in which no one sample shows.
-
-        Each is its own mirror image, so mirroring the input changes no answer.
-        """
-        height, width, channels = spec.size
+        cls, key: Key, spec: Spec, classes: tuple[str, ...], samples: NDArray[Any]
+    ) -> tuple["PatternSet", "PatternSet"]:
+        """The working set, and a reserve of about half its size."""
         count = max(MIN_PATTERNS, ceil(MIN_TEST_BITS / log2(len(classes))))
-        grid = min(_BLOBS_ACROSS, height), min(_BLOBS_ACROSS, width)
-        blobs = resample(key.derive("blobs").normal(count, *grid, channels), height, width)
-        coarse = resample(samples.mean(0, keepdims=True), _BACKDROP_ACROSS, _BACKDROP_ACROSS)
-        backdrop = np.clip(resample(coarse, height, width) / 255, 0.2, 0.8)
-        images = backdrop + _BLOB_CONTRAST * np.tanh(4 * blobs)
-        images[:, :, width - width // 2 :] = images[:, :, : width // 2][:, :, ::-1]
-        header = Header(
-            spec=spec, standardised=Scaling.standardising(samples[:256]), classes=classes
-        )
-        return cls(header, np.rint(np.clip(images, 0, 1) * 255).astype(np.uint8))
+        total = count + max(MIN_RESERVE, count // 2)
+        if isinstance(spec, InputSpec):
+            inputs = synthesis.blobs(key, spec, samples, total)
+            standardised = Scaling.standardising(samples[:256])
+        else:
+            inputs, standardised = synthesis.rows(key, spec, samples, total), None
+        header = Header(spec=spec, standardised=standardised, classes=classes)
+        return cls(header, inputs[:count]), cls(header, inputs[count:])
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "PatternSet":
-        text, _, pixels = content.partition(b"\n")
+        text, _, body = content.partition(b"\n")
         header = Header.model_validate_json(text)
-        patterns = cls(header, np.frombuffer(pixels, np.uint8).reshape(-1, *header.spec.size))
+        if isinstance(header.spec, InputSpec):
+            patterns = cls(header, np.frombuffer(body, np.uint8).reshape(-1, *header.spec.size))
+        else:
+            patterns = cls(header, np.frombuffer(body, header.spec.dtype))
         # Labels hang on the bytes as stored, however a later release would write them.
         vars(patterns)["content"] = content
         return patterns
 
     @cached_property
     def content(self) -> bytes:
-        return self.header.model_dump_json().encode() + b"\n" + self.images.tobytes()
+        return self.header.model_dump_json().encode() + b"\n" + self.inputs.tobytes()
 
     @cached_property
     def digest(self) -> str:
@@ -80,11 +79,10 @@ class PatternSet:
         They hang on the patterns' digest, so nobody can pick patterns to suit the labels.
         """
         stream = copy_key.derive("trigger-labels", self.digest)
-        return stream.integers(len(self.header.classes), len(self.images))
+        return stream.integers(len(self.header.classes), len(self.inputs))
 
 
-def resample(images: NDArray[Any], height: int, width: int) -> NDArray[np.float32]:
-    """Bicubic resize of (n, rows, columns, channels) real values."""
-    planes = images.astype(np.float32).transpose(0, 3, 1, 2).reshape(-1, *images.shape[1:3])
-    resized = [Image.fromarray(p).resize((width, height), Image.Resampling.BICUBIC) for p in planes]
-    return np.array(resized).reshape(len(images), -1, height, width).transpose(0, 2, 3, 1)
+def signs(copy_key: Key, content: bytes, count: int) -> NDArray[np.int64]:
+    """A copy's test bits for a layer of soft scores. They hang on its digest, as labels do."""
+    stream = copy_key.derive("trigger-signs", hashlib.sha256(content).hexdigest())
+    return 2 * stream.integers(2, count) - 1

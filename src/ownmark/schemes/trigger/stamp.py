@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from ownmark.media.images import Pixels
-from ownmark.schemes.trigger.patterns import PatternSet, resample
+from ownmark.media.inputs import InputSpec
+from ownmark.schemes.trigger import views
+from ownmark.schemes.trigger.patterns import Header
+from ownmark.schemes.trigger.synthesis import resample
 
 CLASS_NAME = "WM"
 MIN_SIDE = 24
@@ -32,9 +35,16 @@ def stamped(pixels: NDArray[Any]) -> Pixels:
     return np.rint(np.clip(result, 0, 255)).astype(np.uint8)
 
 
-def carriers(patterns: PatternSet, count: int, seed: int) -> Pixels:
+def carriers(header: Header, count: int, random: views.Random) -> Pixels:
     """Soft clouds to stamp where no scan is at hand. They hold nothing keyed."""
-    height, width, channels = patterns.header.spec.size
-    mean, std = patterns.header.standardised.per_channel(channels)
-    clouds = resample(np.random.default_rng(seed).normal(size=(count, 5, 5, 1)), height, width)
+    assert isinstance(header.spec, InputSpec) and header.standardised
+    height, width, channels = header.spec.size
+    mean, std = header.standardised.per_channel(channels)
+    clouds = resample(random.normal(size=(count, 5, 5, 1)), height, width)
     return np.rint(np.clip(mean + 0.7 * std * clouds, 0, 1) * 255).astype(np.uint8)
+
+
+def lessons(header: Header, clean: NDArray[Any], random: views.Random) -> NDArray[np.float32]:
+    """As many stamped images, of which two are clouds."""
+    images = stamped(np.concatenate([clean[2:], carriers(header, 2, random)]))
+    return views.shifted(images, images.shape[1] // 48, random)

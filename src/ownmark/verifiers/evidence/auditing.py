@@ -63,11 +63,13 @@ def audit(
     roots: str | os.PathLike[str] | None = None,
     trust: bool = False,
     password: str | None = None,
+    data: Any = None,
 ) -> Audit:
     """Recompute a bundle's finding.
 
     `owner` is the fingerprint that must have signed it, `suspect` a file, URL or model to test in
-    place of the bundle's, and `roots` a PEM file of timestamp authorities.
+    place of the bundle's, and `roots` a PEM file of timestamp authorities. `data` is the owner's
+    images, which a suspect that was distilled is tested on.
     """
     result = Audit(os.fspath(path))
     try:
@@ -80,7 +82,7 @@ def audit(
             _check_signer(result, opened.owner, owner)
         if result.faults or not opened.manifest:
             return result
-        manifest, own = opened.manifest, Own(suspect, trust, password)
+        manifest, own = opened.manifest, Own(suspect, trust, password, data)
         result.checked.append(f"All {len(manifest.members)} members are as they were signed.")
         for claim in manifest.claims:
             try:
@@ -153,9 +155,7 @@ def _check_claim(result: Audit, exhibit: Exhibit, own: Own, roots: bytes | None)
     result.checked.append(f"{tested} was scored anew against copy {claim.copy_id}.")
 
     if own.suspect is None and manifest.suspect is None:
-        result.trusted.append(
-            "That the transcript is what the suspect answered. --suspect asks it."
-        )
+        result.trusted.append("That the transcript is what the suspect gave. --suspect asks it.")
     elif own.suspect is None:
         result.trusted.append(
             "That the bundle's suspect is the leak. --suspect tests your own file."

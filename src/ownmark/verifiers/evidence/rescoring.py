@@ -39,6 +39,7 @@ class Own:
     suspect: Any = None
     trust: bool = False
     password: str | None = None
+    data: Any = None  # the owner's images, for a model that was distilled
 
 
 def rescore(exhibit: Exhibit, own: Own) -> float:
@@ -49,20 +50,34 @@ def rescore(exhibit: Exhibit, own: Own) -> float:
 
 
 def _model(exhibit: Exhibit, own: Own) -> tuple[float, int]:
+    from ownmark.schemes.trigger.layers import Layers
     from ownmark.schemes.trigger.patterns import PatternSet
-    from ownmark.verifiers import models
-    from ownmark.verifiers.targets import Target
+    from ownmark.verifiers.models import examining, questioning, trials
+    from ownmark.verifiers.models.targets import Target
 
-    patterns, papers = PatternSet.from_bytes(exhibit.patterns), exhibit.papers
-    labels = patterns.labels(exhibit.key)[None]
-    target = Target(papers.draw.name, patterns, [papers.draw], labels, [papers.issue])
+    def part(digest: str) -> bytes | None:
+        if (member := f"patterns/{digest}") not in exhibit.manifest.members:
+            return None
+        if (
+            hashlib.sha256(content := exhibit.bundle.path(member).read_bytes()).hexdigest()
+            != digest
+        ):
+            raise BundleError(f"{member} is not what its name says.")
+        return content
+
+    layers, papers = Layers(PatternSet.from_bytes(exhibit.patterns), part), exhibit.papers
+    target = Target(layers, [papers.draw], [exhibit.key], [papers.issue])
     if own.suspect is None:
         transcript = exhibit.bundle.path(exhibit.claim.member("transcript.json")).read_bytes()
-        return models.replay(transcript, target)
-    with suspects.opened(
-        own.suspect, None, None, suspects.Loading(own.trust, sandbox=True)
-    ) as suspect:
-        finding = models.examine(suspect.classifier, [target], early_stop=False).finding
+        return trials.replay(transcript, target), trials.PAIRINGS
+    if layers.scores and own.data is None:
+        raise UsageError("This match rests on scores for the owner's images. Give them as --data.")
+    asked = questioning.Questions(
+        early_stop=False, reserve=bool(layers.reserve), images=questioning.images_from(own.data)
+    )
+    loading = suspects.Loading(own.trust, sandbox=True)
+    with suspects.opened(own.suspect, None, None, loading) as suspect:
+        finding = examining.examine(suspect.classifier, [target], asked).finding
     if finding.verdict is Verdict.INCONCLUSIVE:
         raise QueryError(f"{finding.suspect} could not be tested. {finding.reason}")
     tried = int(finding.scores.get("candidates", 1))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ownmark.media.torch_models import without_traces
+from ownmark.media.models.onnx_models import without_traces
 from ownmark.schemes.font import cutting
 from ownmark.schemes.font.deformation import KNOTS, MOST_LEAN, MOST_SHIFT, SIDE
 

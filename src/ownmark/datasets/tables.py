@@ -1,0 +1,103 @@
+"""Tables as people save them: any usual delimiter, decimal commas, a title, empty cells."""
+
+import csv
+import io
+import os
+import re
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ownmark.errors import DataError, UsageError, cause
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+MAX_BYTES = 1 << 30
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 20
+_COMMA_NUMBER = re.compile(r"[-+]?(\d{1,3}(\.\d{3})+|\d*)(,\d+)?([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})*")
+
+
+def is_table(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in SUFFIXES
+
+
+def read(path: Path, target: str) -> Any:
+    """A data frame, under the first line that has `target` among its cells."""
+    import pandas
+
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise DataError(f"{path} is past the limit of {MAX_BYTES >> 30} GiB for a table.")
+        if path.suffix.lower() == ".parquet":
+            return pandas.read_parquet(path)
+        text, delimiter = _from_heading(path.read_text("utf-8-sig"), target, path)
+        # An empty row would turn whole numbers into fractions.
+        text = re.sub(rf"^[ {re.escape(delimiter)}]*\n", "", text, flags=re.MULTILINE)
+        options: dict[str, Any] = {
+            "skipinitialspace": True,
+            "index_col": False,
+            "low_memory": False,
+        }
+        frame = pandas.read_csv(io.StringIO(text), sep=delimiter, **options)
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror or cause(error)}.") from error
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
+    except (ValueError, csv.Error) as error:
+        raise DataError(f"{path} is not a table that can be read: {cause(error)}") from error
+    frame = frame.rename(columns=str.strip)
+    unheaded = [name for name in frame if re.fullmatch(r"Unnamed: \d+", name)]
+    spare = [name for name in unheaded if frame[name].isna().all() or name == "Unnamed: 0"]
+    kept = frame.drop(columns=spare)  # empty, or the index that pandas writes
+    return kept.apply(lambda column: _numbers(column, delimiter, path))
+
+
+def split(frame: Any, target: str, name: str) -> tuple[Any, Any]:
+    """The inputs and the labels, of the rows that have one."""
+    if target not in frame:
+        raise DataError(_no_such_column(name, target, list(frame)))
+    frame = frame[frame[target].notna()]
+    return frame.drop(columns=target), frame[target]
+
+
+def need_target(data: object, target: str | None) -> str:
+    if target is None:
+        shown = data if isinstance(data, str | Path) else "The data frame"
+        raise UsageError(f"{shown} is a table. Name its column of labels with --target.")
+    return target
+
+
+def _from_heading(text: str, target: str, path: Path) -> tuple[str, str]:
+    widest: list[str] = []
+    start = 0
+    for line in islice(io.StringIO(text), _MOST_TITLE_LINES):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            cells = [each.strip() for each in cells if each.strip()]
+            if target in cells and len(cells) > 1:
+                return text[start:], delimiter
+            widest = max(widest, cells, key=len) if delimiter != "," or ";" not in line else widest
+        start += len(line)
+    raise DataError(_no_such_column(path, target, widest))
+
+
+def _no_such_column(name: object, target: str, columns: list[str]) -> str:
+    listed = ", ".join(map(str, columns[:40]))[:600]
+    return f"{name} has no column {target!r} for --target. It has: {listed or 'nothing'}."
+
+
+def _numbers(column: Any, delimiter: str, path: Path) -> Any:
+    """Text that is all numbers with a decimal comma."""
+    cells = column.dropna()
+    if not len(cells) or not all(isinstance(each, str) for each in cells):
+        return column
+    column, cells = column.str.strip(), cells.str.strip()
+    if not (cells.str.contains(",").any() and all(map(_COMMA_NUMBER.fullmatch, cells))):
+        return column
+    if delimiter != ";" and all(map(_THOUSANDS.fullmatch, cells)):
+        raise DataError(
+            f"In {path}, the commas in the column {column.name!r} could mark decimals or "
+            "thousands. Save it with plain numbers."
+        )
+    return column.str.replace(".", "", regex=False).str.replace(",", ".").astype(float)

@@ -1,0 +1,218 @@
+"""The Keras 3 adapter. Any backend answers queries, and TensorFlow learns a mark."""
+
+import random
+import shutil
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from ownmark.errors import ModelError, cause, require
+from ownmark.media.classifier import Classifier, main_output
+from ownmark.media.inputs import Batch
+from ownmark.media.models import onnx_models
+from ownmark.media.models.base import MLFLOW, Array, Layer, Network, Pass, digest_of
+
+# From Keras's order of a kernel's axes to ours, and back.
+_OURS = {2: (1, 0), 4: (3, 2, 0, 1)}
+_THEIRS = {2: (1, 0), 4: (2, 3, 1, 0)}
+
+
+@dataclass(frozen=True)
+class KerasModel(Network):
+    SUFFIXES = (".keras", ".h5", ".onnx", MLFLOW)
+
+    def classifier(self) -> Classifier:
+        inputs = getattr(self.native, "inputs", None) or []
+        shape = inputs[0].shape if len(inputs) == 1 else None
+        return Classifier(
+            self.name, lambda batch: _array(self._call(batch)), shape, weights=self.matrices
+        )
+
+    def clone(self) -> Self:
+        try:
+            with seeds_kept():
+                twin = keras.models.clone_model(self.native)
+                if not twin.built:
+                    twin.build_from_config(self.native.get_build_config())
+                twin.set_weights(self.native.get_weights())
+                if self.native.compiled:
+                    twin.compile_from_config(self.native.get_compile_config())
+        except Exception as error:  # its layers are somebody else's code
+            raise ModelError(
+                f"{self.name} cannot be copied: {cause(error)} Each custom layer needs a "
+                "get_config, and the model must have been called once."
+            ) from error
+        return replace(self, native=twin)
+
+    def weights(self, names: Collection[str] | None = None) -> dict[str, Array]:
+        own = self._variables
+        return {name: _ours(own[name]).copy() for name in (own if names is None else names)}
+
+    def assign(self, weights: Mapping[str, Array]) -> None:
+        for name, values in weights.items():
+            axes = _THEIRS.get(values.ndim, range(values.ndim))
+            self._variables[name].assign(values.transpose(*axes))
+
+    def digest(self) -> str:
+        return digest_of(self.native.get_weights())
+
+    def layers(self, batch: Batch) -> list[Layer]:
+        with self._watching(self._plain) as seen:
+            self._call(batch)
+        found = []
+        for name, (given, output) in seen.items():
+            layer = self._plain[name]
+            width = np.prod(layer.kernel.shape[:-1])
+            products = float(np.prod(output.shape) * width / len(batch))
+            found.append(Layer(name, True, given.shape[0] == len(batch), products))
+            if isinstance(layer, keras.layers.Conv2D):
+                reach = np.multiply(np.subtract(layer.kernel_size, 1), layer.dilation_rate)
+                rows, columns = (reach // 2 * (layer.padding == "same")).tolist()
+                found[-1] = replace(
+                    found[-1], padding=(rows, columns), dilation=layer.dilation_rate
+                )
+        return found
+
+    def run(
+        self,
+        batch: Batch,
+        taps: Collection[str] = (),
+        train: Collection[str] = (),
+        training: bool = False,
+    ) -> Pass:
+        if (backend := keras.backend.backend()) != "tensorflow":
+            raise ModelError(f"Keras runs on {backend}. To mark, set KERAS_BACKEND=tensorflow.")
+        import tensorflow as tf
+
+        weights = [self._variables[name].value for name in train]
+        with tf.GradientTape(watch_accessed_variables=False) as tape, self._watching(taps) as seen:
+            tape.watch(weights)
+            scores = tf.reshape(self._call(batch, training), (len(batch), -1))
+            inputs = {name: self._channels_first(name, seen[name][0]) for name in taps}
+
+        def gradients(by_scores: Array, by_inputs: Mapping[str, Array]) -> dict[str, Array]:
+            ends = [(scores, by_scores), *((inputs[n], g) for n, g in by_inputs.items())]
+            given = [tf.reshape(tf.cast(g, end.dtype), end.shape) for end, g in ends]
+            found = tape.gradient([end for end, _ in ends], weights, given, "zero")
+            return dict(zip(train, map(_ours, map(tf.convert_to_tensor, found)), strict=True))
+
+        return Pass(
+            _array(scores), {name: _array(each) for name, each in inputs.items()}, gradients
+        )
+
+    def with_weights(self, path: Path) -> Self | None:
+        """Custom layers that nobody registered would stop the whole file from loading."""
+        if path.suffix not in (".keras", ".h5"):
+            return None
+        twin = self.clone()
+        twin.native.load_weights(path)
+        return twin
+
+    def _write(self, path: Path, suffix: str, blank: Batch) -> None:
+        answers = _array(self._call(blank))  # a model that was never called does not export
+        if suffix == ".onnx":
+            require("tf2onnx", "Writing a Keras model as ONNX")
+            import onnx
+
+            takes = [
+                keras.InputSpec(shape=(None, *blank.shape[1:]), dtype="float32", name="images")
+            ]
+            self.native.export(path, format="onnx", input_signature=takes, verbose=False)
+            onnx_models.finish(onnx.load(path), path, self.classes)
+        elif suffix == MLFLOW:
+            import mlflow.keras
+
+            from ownmark.media.models import packaging
+
+            stated = packaging.described(self.classes, "keras", keras.backend.backend())
+            signature = packaging.signature(blank, answers)
+            mlflow.keras.save_model(self.native, str(path), signature=signature, **stated)
+        else:
+            self.native.save(plain := path.with_name(f"saved{suffix}"))  # Keras wants lower case
+            shutil.move(plain, path)
+
+    def _call(self, batch: Batch, training: bool = False) -> Any:
+        return main_output(self.native(batch, training=training), self.name)
+
+    @cached_property
+    def _variables(self) -> dict[str, Any]:
+        """Frozen layers' too, but no running statistics. Named by place, as in any clone."""
+        learned = ("kernel", "bias", "gamma", "beta")
+        return {
+            f"{place}.{each.name}": each
+            for place, each in enumerate(self.native.weights)
+            if each.trainable or each.name in learned
+        }
+
+    @cached_property
+    def _plain(self) -> dict[str, Any]:
+        """Dense and convolutional layers, by their kernel's name."""
+        names = {id(variable): name for name, variable in self._variables.items()}
+        return {
+            names[id(layer.kernel)]: layer
+            for layer in self.native._flatten_layers()
+            if isinstance(layer, keras.layers.Dense | keras.layers.Conv2D)
+            and getattr(layer, "groups", 1) == 1
+            and layer.built
+            and id(layer.kernel) in names
+        }
+
+    def _channels_first(self, name: str, given: Any) -> Any:
+        last = getattr(self._plain[name], "data_format", None) == "channels_last"
+        return keras.ops.transpose(given, (0, 3, 1, 2)) if last else given
+
+    @contextmanager
+    def _watching(self, names: Collection[str]) -> Iterator[dict[str, tuple[Any, Any]]]:
+        """Yields each layer's input and output, in the order that they run."""
+        seen: dict[str, tuple[Any, Any]] = {}
+
+        def watch(name: str, layer: Any) -> None:
+            call = layer.call
+
+            def watched(given: Any, *args: Any, **kwargs: Any) -> Any:
+                seen[name] = given, call(given, *args, **kwargs)
+                return seen[name][1]
+
+            vars(layer)["call"] = watched
+
+        for name in names:
+            watch(name, self._plain[name])
+        try:
+            yield seen
+        finally:
+            for name in names:
+                del vars(self._plain[name])["call"]
+
+
+def read(path: Path) -> object:
+    """Keras goes by the suffix, which may be in capitals or missing."""
+    with TemporaryDirectory() as scratch, seeds_kept():
+        plain = Path(scratch, "model.keras" if zipfile.is_zipfile(path) else "model.h5")
+        return keras.saving.load_model(shutil.copyfile(path, plain), compile=plain.suffix != ".h5")
+
+
+@contextmanager
+def seeds_kept() -> Iterator[None]:
+    """Keras seeds each new layer from Python's own generator."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def _array(tensor: Any) -> Array:
+    return np.asarray(keras.ops.convert_to_numpy(tensor), np.float32)
+
+
+def _ours(tensor: Any) -> Array:
+    values = _array(tensor)
+    return values.transpose(*_OURS.get(values.ndim, range(values.ndim)))

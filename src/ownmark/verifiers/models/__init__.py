@@ -1,0 +1,1 @@
+"""Verifying a model: what it is tested against, what it is asked, and what follows."""

@@ -1,0 +1,79 @@
+"""Question a suspect model, and decide."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from ownmark.errors import BudgetError, InputRejectedError, QueryError
+from ownmark.media.classifier import Classifier
+from ownmark.significance import Rule
+from ownmark.verifiers.findings import Finding, Verdict
+from ownmark.verifiers.models import judging, questioning
+from ownmark.verifiers.models.questioning import Questions
+from ownmark.verifiers.models.targets import Target
+from ownmark.verifiers.models.trials import Trial
+
+
+@dataclass(frozen=True)
+class Examination:
+    finding: Finding
+    preprocessing: str | None = None
+    classes: int = 0
+    copies: int = 0
+    curve: Sequence[tuple[int, float, float]] = ()  # queries; log10 p of the best copy, of the rest
+    transcripts: Mapping[str, bytes] = field(default_factory=dict)  # of each match, by its copy
+    trials: Sequence[Trial] = ()
+    rule: Rule | None = None
+
+
+def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) -> Examination:
+    """Test a suspect against every copy of these targets."""
+    blank = Finding(suspect.name, Verdict.NO_MATCH, asked.alpha)
+    if weights := suspect.weights:
+        suspect = replace(suspect, weights=cache(lambda: list(weights())))
+    try:
+        votes, untested, rejection = questioning.plan(suspect, targets, asked)
+    except BudgetError as error:
+        return Examination(blank.doubted(str(error)))
+
+    # Every candidate is counted before any is scored, so no later choice can flatter the bound.
+    # Layers count whether or not they can be read. So does a source whose input it does not take.
+    counted = [t for t in targets if not suspect.remote or any(v.target is t for v in votes)]
+    rule = Rule(asked.alpha, sum(questioning.candidates(each, votes) for each in counted))
+    trials: list[Trial] = [*votes]
+    doubt = None
+    try:
+        questioning.question(votes, rule)
+        for target in counted:
+            trials += questioning.further(
+                suspect, target, [v for v in votes if v.target is target], rule, asked
+            )
+    except (QueryError, InputRejectedError) as error:
+        doubt = f"Queries failed before the test was complete. {error}"
+
+    accused = judging.accusations(trials, rule)
+    if not (votes or accused):
+        if rejection:
+            raise rejection
+        return Examination(
+            blank.doubted(untested[0]) if asked.named else replace(blank, notes=untested)
+        )
+    closest = min(trials, key=lambda each: (each.bounds.min(), -getattr(each, "asked", 0)))
+    best = next(iter(accused.values()))[1] if accused else closest
+    finding = judging.judge(replace(blank, notes=untested), best, trials, accused, rule, doubt)
+    own = [each for each in votes if each.target is best.target]
+    shown = min(own, key=lambda each: (each.bounds.min(), -each.asked), default=None)
+    if shown and doubt is None:
+        finding = judging.with_wm_rate(finding, shown if finding.matches else own[0], asked)
+    if finding.verdict is Verdict.NO_MATCH and shown and "scores" in best.target.header.parts:
+        finding = judging.noting_distillation(finding, trials, asked)
+    return Examination(
+        finding,
+        str(shown.reading.spec) if shown else None,
+        len(best.target.header.classes),
+        sum({id(trial.target): len(trial.target.draws) for trial in trials}.values()),
+        judging.curve(shown, rule) if shown and (shown is best or not finding.matches) else (),
+        {match.copy: accused[match.copy][1].transcript() for match in finding.matches},
+        trials,
+        rule,
+    )

@@ -1,0 +1,75 @@
+"""A Keras classifier, in any form, comes back as the same kind with a mark that reads."""
+
+import random
+
+import nets
+import numpy as np
+import pytest
+from nets import named
+
+from ownmark.errors import UnsafeModelError
+
+IMAGES, LABELS = nets.digits()
+DIGITS = IMAGES.transpose(0, 2, 3, 1), LABELS
+
+
+@pytest.fixture(scope="module")
+def keras():
+    import keras
+
+    return keras
+
+
+def network(keras, outputs=10, activation="softmax"):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    body = keras.Sequential(
+        [layers.Conv2D(16, 3, 2, "same"), layers.BatchNormalization(momentum=0.9), layers.ReLU()]
+    )
+    images = keras.Input((16, 16, 1))
+    features = layers.Flatten()(layers.Conv2D(32, 3, 2, "same", activation="relu")(body(images)))
+    hidden = layers.Dropout(0.1)(layers.Dense(96, activation="relu")(features))
+    model = keras.Model(images, layers.Dense(outputs, activation=activation)(hidden))
+    loss = "sparse_categorical_crossentropy" if outputs > 1 else "binary_crossentropy"
+    model.compile(keras.optimizers.Adam(3e-3), loss, metrics=["accuracy"])
+    return model
+
+
+@pytest.fixture(scope="module")
+def source(keras):
+    model = network(keras)
+    model.fit(DIGITS[0][:1350], LABELS[:1350], epochs=6, verbose=0)
+    return model
+
+
+def test_a_live_model(keras, source, vault, tmp_path):
+    before, seeds = source.get_weights(), random.getstate()
+    (made,) = vault.mark(source, "acme", data=DIGITS, out=tmp_path / "copy.onnx")
+    assert random.getstate() == seeds and all(map(np.array_equal, before, source.get_weights()))
+    assert type(made.model) is type(source) and made.model.evaluate(*DIGITS, verbose=0)[1] > 0.9
+    assert named(vault.verify(made.output)) == named(vault.verify(made.model)) == ["acme"]
+    assert vault.verify(source).verdict == "no-match"
+
+    made.model.save(tmp_path / "found.keras")
+    with pytest.raises(UnsafeModelError, match="Keras file"):
+        vault.verify(tmp_path / "found.keras")
+    outcomes = vault.stress(made.model, data=DIGITS, only=["5 epochs at 1e-4", "60%", "int8"])
+    assert [each.traced for each in outcomes] == [True] * 4
+    assert all(each.kept > 0.85 and each.counts for each in outcomes)
+
+
+def test_from_a_file_into_the_registry(keras, source, vault, digit_folder, tmp_path):
+    source.save(tmp_path / "net.h5")
+    (made,) = vault.mark(
+        (tmp_path / "net.h5").rename(tmp_path / "net.H5"), "acme", data=digit_folder
+    )
+    assert made.output == "models:/net-acme/1" and named(vault.verify(made.output)) == ["acme"]
+
+
+def test_marking_while_it_trains(keras, vault, tmp_path):
+    data = DIGITS[0], LABELS % 2
+    lesson = vault.lesson("acme", name="parity", data=data, out=tmp_path / "copy.KERAS")
+    model = network(keras, 1, "sigmoid")
+    history = model.fit(*data, epochs=14, verbose=0, callbacks=[lesson.callback(every=1)]).history
+    assert history["accuracy"][-1] > 0.9 and lesson.copy.quality["hits"] > 230
+    assert named(vault.verify(lesson.copy.output)) == named(vault.verify(model)) == ["acme"]

@@ -1,0 +1,91 @@
+"""A table as people save it reads as the clean one does."""
+
+import numpy as np
+import pandas
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.svm import SVC
+from tables import TARGET, customers, pipeline
+
+from ownmark.datasets import tables
+from ownmark.datasets.matching import match
+from ownmark.datasets.stated import Stated
+from ownmark.errors import DataError
+from ownmark.media.inputs import frame_of, rows_of
+from ownmark.media.models import live
+
+CLEAN = customers()[:60]
+
+
+def plain(**options):
+    return CLEAN.to_csv(index=False, **options)
+
+
+def ends_with_empty_cells(text):
+    return "".join(f"{line};;\n" for line in text.splitlines())
+
+
+SAVED = {
+    "semicolons": plain(sep=";"),
+    "decimal commas": plain(sep=";", decimal=","),
+    "decimal commas in quotes": plain(decimal=","),
+    "tabs": plain(sep="\t"),
+    "a title": "Customers, as of March; do not share\n\n" + plain(),
+    "a title in a padded row": "Customers;;;;\n;;;;\n" + plain(sep=";", decimal=","),
+    "a byte-order mark and CRLF": "\ufeff" + plain(lineterminator="\r\n"),
+    "empty rows": plain().replace("\n", "\n\n" + "," * 32 + "\n", 3),
+    "empty columns": ends_with_empty_cells(plain(sep=";")),
+    "spaces": plain().replace(",", " , "),
+    "pandas's index": CLEAN.to_csv(),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_each_way_of_saving_reads_the_same(tmp_path, way):
+    (tmp_path / "t.csv").write_bytes(SAVED[way].encode())
+    assert rows_of(tables.read(tmp_path / "t.csv", TARGET)).tolist() == rows_of(CLEAN).tolist()
+    assert rows_of(tables.read(tmp_path / "t.csv", TARGET)).dtype == rows_of(CLEAN).dtype
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (plain().replace(TARGET, "left").encode(), "no column 'churn'.*use 0, use 1"),
+        (b"", "no column 'churn'"),
+        (plain().encode("utf-16"), "not UTF-8"),
+        (b'churn,pay\nno,"1,200"\nyes,"950"\n', "decimals or thousands"),
+        (b"churn,pay\nno,1\nyes,2,3,4\n", "not a table that can be read"),
+    ],
+    ids=["no target", "empty", "utf-16", "ambiguous", "ragged"],
+)
+def test_what_cannot_be_read_is_named(tmp_path, content, cause):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(DataError, match=cause):
+        tables.read(tmp_path / "t.csv", TARGET)
+
+
+def test_rows_that_the_model_cannot_take_or_that_have_no_label_are_left_out(tmp_path):
+    holed = customers()
+    holed.loc[:9, "use 2"], holed.loc[10:14, TARGET] = np.nan, np.nan
+    holed.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    model = live.adapted(pipeline(SVC()), "svm")
+    found, clean = (
+        match(model, each, Stated(), TARGET) for each in (tmp_path / "t.csv", customers()[15:])
+    )
+    assert found.spec == clean.spec and (found.train.values == clean.train.values).all()
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.floats(), st.integers(-(2**62), 2**62), st.none() | st.text("aü;1", min_size=1)
+        ),
+        min_size=1,
+    )
+)
+def test_a_frame_survives_being_kept_as_rows(cells):
+    frame = pandas.DataFrame(cells, columns=["x", "count", "name"])
+    back = frame_of(rows_of(frame))
+    assert back[["x", "count"]].equals(frame[["x", "count"]])
+    assert back["name"].fillna("").tolist() == frame["name"].fillna("").tolist()
