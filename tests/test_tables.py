@@ -65,6 +65,19 @@ def test_what_cannot_be_read_is_named(tmp_path, content, cause):
         tables.read(tmp_path / "t.csv", TARGET)
 
 
+@pytest.mark.parametrize("cell", ['"-1,400.5"', '"-1.400,5"', '"-1 400,5"', "\N{MINUS SIGN}1400.5"])
+def test_numbers_as_a_spreadsheet_shows_them(tmp_path, cell):
+    (tmp_path / "t.csv").write_text(f"churn,pay\nno,{cell}\nyes,7\n")
+    assert tables.read(tmp_path / "t.csv", TARGET)["pay"].tolist() == [-1400.5, 7]
+
+
+def test_a_mistyped_number_is_named():
+    spoiled = customers().astype({"calls": str})
+    spoiled.loc[500, "calls"] = "#DIV/0!"
+    with pytest.raises(DataError, match="'calls' holds '#DIV/0!'"):
+        match(live.adapted(pipeline(SVC()), "svm"), spoiled, Stated(), TARGET)
+
+
 def test_rows_that_the_model_cannot_take_or_that_have_no_label_are_left_out(tmp_path):
     holed = customers()
     holed.loc[:9, "use 2"], holed.loc[10:14, TARGET] = np.nan, np.nan

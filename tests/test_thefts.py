@@ -110,6 +110,10 @@ def test_scores_name_the_copy_that_a_model_was_distilled_from(lab, spare, tmp_pa
     assert audit(case, suspect=student, data=lab.data).valid
     with pytest.raises(UsageError, match="--data"):
         audit(case, suspect=student)
+    retouched = IMAGES.copy()
+    retouched[:, 0, 8, [7, 8]] = IMAGES[:, 0, 8, [8, 7]]
+    with pytest.raises(UsageError, match="does not hold all the images"):
+        audit(case, suspect=student, data=(retouched, LABELS))
 
 
 def test_the_reserve_names_a_copy_that_filters_the_patterns_it_was_shown(lab, spare, tmp_path):

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark import progress
-from ownmark.datasets import folders, probing, tables
+from ownmark.datasets import columns, folders, probing, tables
 from ownmark.datasets.samples import Samples, held_out_mask, spread_evenly
 from ownmark.datasets.stated import (
     MAX_HELD_OUT,
@@ -23,16 +22,13 @@ from ownmark.datasets.stated import (
     listed,
     pair,
 )
-from ownmark.errors import DataError, InputRejectedError, UsageError, cause
-from ownmark.media.classifier import Classifier
+from ownmark.errors import DataError, UsageError, cause
 from ownmark.media.inputs import (
     SCALINGS,
     InputSpec,
     Scaling,
     Spec,
-    TableSpec,
     is_frame,
-    rows_of,
     specs_for,
 )
 from ownmark.media.models.base import Estimator, Model
@@ -125,9 +121,7 @@ def _from_arrays(
     if isinstance(spec, InputSpec):
         decode: Callable[[Any], NDArray[Any]] = spec.decode
     else:
-        classifier = model.classifier() if model else None
-        spec, inputs = _table(classifier, inputs)
-        usable = _usable(classifier, spec, inputs)
+        spec, inputs, usable = columns.fitted(model.classifier() if model else None, inputs)
         inputs, given, decode = inputs[usable], given[usable], np.asarray
 
     values, labels = np.unique(given, return_inverse=True)
@@ -205,55 +199,3 @@ def _scaling_of(values: NDArray[np.floating]) -> Scaling:
             return scaling
     span = np.maximum(high - low, 1e-6)
     return Scaling(name="the data's own", mean=tuple(-low / span), std=tuple(1 / span))
-
-
-def _table(model: Classifier | None, inputs: Any) -> tuple[TableSpec, NDArray[Any]]:
-    import pandas
-
-    wanted = model and model.columns
-    frame = pandas.DataFrame(inputs).rename(columns=str)
-    if model and wanted and is_frame(inputs):
-        if missing := [name for name in wanted if name not in frame]:
-            raise DataError(f"The table lacks {listed(missing)}, which {model.name} takes.")
-        frame = frame[list(wanted)]
-    if model and model.shape and model.shape[-1] not in (None, frame.shape[1]):
-        raise DataError(
-            f"{model.name} takes {model.shape[-1]} columns, and the table has {frame.shape[1]} "
-            f"beside its labels: {listed(list(frame))}."
-        )
-    rows = rows_of(frame.set_axis(wanted or range(frame.shape[1]), axis=1))
-    names = rows.dtype.names or ()
-    spec = TableSpec(
-        layout="frame" if wanted else "matrix",
-        columns=tuple((name, rows.dtype[name].str) for name in names),
-        categorical=tuple(
-            n for n, kind in zip(names, frame.dtypes, strict=True) if kind == "category"
-        ),
-    )
-    if not (wanted or spec.numeric):
-        text = [
-            shown for shown, name in zip(frame, names, strict=True) if rows.dtype[name].kind == "U"
-        ]
-        raise DataError(f"The model takes numbers, and the table has text in {listed(text)}.")
-    return spec, rows
-
-
-def _usable(model: Classifier | None, spec: TableSpec, rows: NDArray[Any]) -> NDArray[np.bool_]:
-    """Every row if the model copes with empty cells, and otherwise the full ones."""
-    cells = (rows[name] for name, _ in spec.columns)
-    full = np.all(
-        [each != "" if each.dtype.kind == "U" else np.isfinite(each) for each in cells], 0
-    )
-    try:
-        if full.all() or (
-            model and np.isfinite(model.answer(spec.encode(rows[~full]), 4096)).all()
-        ):
-            return np.ones(len(rows), bool)
-    except InputRejectedError:
-        pass
-    if not full.any():
-        raise DataError("Each row of the table has an empty cell, which the model does not take.")
-    progress.note(
-        f"Left out {(~full).sum():,} rows with empty cells, which the model does not take."
-    )
-    return np.asarray(full)

@@ -14,8 +14,8 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 MAX_BYTES = 1 << 30
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
-_COMMA_NUMBER = re.compile(r"[-+]?(\d{1,3}(\.\d{3})+|\d*)(,\d+)?([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})*")
+_COMMA = re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?")
+_POINT = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?([eE][-+]?\d+)?")
 
 
 def is_table(data: object) -> bool:
@@ -88,16 +88,16 @@ def _no_such_column(name: object, target: str, columns: list[str]) -> str:
 
 
 def _numbers(column: Any, delimiter: str, path: Path) -> Any:
-    """Text that is all numbers with a decimal comma."""
-    cells = column.dropna()
-    if not len(cells) or not all(isinstance(each, str) for each in cells):
+    """Text that is all numbers, with a decimal comma or with its thousands set apart."""
+    if not len(cells := column.dropna()) or not all(isinstance(each, str) for each in cells):
         return column
-    column, cells = column.str.strip(), cells.str.strip()
-    if not (cells.str.contains(",").any() and all(map(_COMMA_NUMBER.fullmatch, cells))):
-        return column
-    if delimiter != ";" and all(map(_THOUSANDS.fullmatch, cells)):
+    plain = column.str.normalize("NFKC").str.replace(" ", "").str.replace("\N{MINUS SIGN}", "-")
+    point, comma = (all(map(each.fullmatch, plain.dropna())) for each in (_POINT, _COMMA))
+    if point and comma and delimiter != ";" and plain.str.contains(",").any():
         raise DataError(
             f"In {path}, the commas in the column {column.name!r} could mark decimals or "
             "thousands. Save it with plain numbers."
         )
-    return column.str.replace(".", "", regex=False).str.replace(",", ".").astype(float)
+    if comma and plain.str.contains(",").any():
+        return plain.str.replace(".", "").str.replace(",", ".").astype(float)
+    return plain.str.replace(",", "").astype(float) if point else column.str.strip()

@@ -112,7 +112,7 @@ class ModelFile:
             from ownmark.media.models import onnx_models
 
             return onnx_models.load(self.path, self.name)
-        if self.form == "pyfunc":
+        if self.form in ("pyfunc", "mlflow.tensorflow"):  # the second may be a bare SavedModel
             return self._pyfunc()
         return self.model(factory).classifier()
 

@@ -50,7 +50,7 @@ _EVERY_LAYER = Recipe((0.0, 1.0), layers=24, steps=300, care=5, pace=0.6, pull=0
 RECIPES = {
     2e6: (Recipe((0.25, 0.75), layers=6, steps=120, care=5, pace=1, pull=1, tilt=1), _EVERY_LAYER),
     2e4: (
-        Recipe((0.25, 0.75), layers=6, steps=100, care=7, pace=2, pull=0.15, tilt=1),
+        Recipe((0.25, 0.75), layers=6, steps=100, care=25, pace=2, pull=0.15, tilt=1),
         _EVERY_LAYER,
     ),
     0: (

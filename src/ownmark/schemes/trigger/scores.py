@@ -5,6 +5,7 @@ keyed signs tilt the last layer along the directions in which the source's featu
 which any student learns first.
 """
 
+import hashlib
 import io
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
 
 from ownmark import progress
 from ownmark.datasets.samples import Samples
@@ -71,6 +71,7 @@ class ScoreLayer:
         arrays = {"basis": basis * tilt, "contrasts": contrasts, "answers": answers}
         arrays |= {"values": found @ basis, "bands": _bands(clean.values)}
         easy = [_easy_part(each, answers @ contrasts.T) for each in early]
+        arrays["digest"] = _digest(clean.values)
         arrays["easy"] = np.reshape(easy, (len(early), len(found), len(contrasts)))
         np.savez(file := io.BytesIO(), **{k: v.astype(np.float32) for k, v in arrays.items()})
         return cls(file.getvalue())
@@ -99,6 +100,10 @@ class ScoreLayer:
         """For each image that was recorded, which of these it is, or -1."""
         apart = _squared_distances(self._arrays["bands"].astype(np.float64), _bands(images))
         return np.where(apart.min(1) < 0.05 * _BANDS, apart.argmin(1), -1)
+
+    def is_of(self, images: NDArray[Any]) -> bool:
+        """Whether these are all the recorded images, unchanged and in order."""
+        return bool((self._arrays["digest"] == _digest(images)).all())
 
     def likeness(self, scores: NDArray[Any], rows: NDArray[np.intp]) -> float:
         """How closely a suspect's logits follow the source's, from 0 to 1."""
@@ -165,6 +170,8 @@ def _easy_part(given: Values, wanted: Values) -> Values:
 
     Students all fall short of the source in much the same way, which would drown the tilt.
     """
+    from scipy import linalg
+
     given, wanted = (given - given.mean(0)) / (given.std(0) + 1e-6), wanted - wanted.mean(0)
     apart = _squared_distances(given, given)
     kernel = np.exp(-apart / (np.median(apart) + 1e-9)) + _RIDGE * np.eye(len(given))
@@ -207,6 +214,11 @@ def _affordable(
         if cost <= budget and abs(softmax(after).max(2).mean() - sure) <= _MOST_CONFIDENCE:
             return float(tilt)
     return 0
+
+
+def _digest(images: NDArray[Any]) -> NDArray[np.uint8]:
+    pixels = np.rint(images).clip(0, 255).astype(np.uint8)
+    return np.frombuffer(hashlib.sha256(pixels.tobytes()).digest(), np.uint8)
 
 
 def _bands(images: NDArray[Any]) -> NDArray[np.float64]:

@@ -12,7 +12,7 @@ from ownmark.media.images import Pixels
 from ownmark.media.inputs import InputSpec, TableSpec
 
 _BLOBS_ACROSS = 12
-_SIDES, _CONTRASTS = (32, 96), (0.27, 0.35)
+_BLOB_CONTRAST = 0.35
 _BACKDROP_ACROSS = 8
 
 _CANDIDATES = 6  # rows drawn for each that is kept
@@ -32,7 +32,7 @@ def blobs(key: Key, spec: InputSpec, samples: NDArray[Any], count: int) -> Pixel
     noise = resample(key.derive("blobs").normal(count, *grid, 1), height, width)
     coarse = resample(samples.mean(0, keepdims=True), _BACKDROP_ACROSS, _BACKDROP_ACROSS)
     backdrop = np.clip(resample(coarse, height, width) / 255, 0.2, 0.8)
-    images = backdrop + np.interp(height, _SIDES, _CONTRASTS) * np.tanh(4 * noise)
+    images = backdrop + _BLOB_CONTRAST * np.tanh(4 * noise)
     images[:, :, width - width // 2 :] = images[:, :, : width // 2][:, :, ::-1]
     return np.asarray(np.rint(np.clip(images, 0, 1) * 255), np.uint8)
 

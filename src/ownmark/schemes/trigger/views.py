@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from ownmark.media.inputs import Batch, InputSpec, Spec
 
-_SMALL, _BLUR, _GRAIN = 48, 0.6, 6
+_SMALL, _BLUR, _GRAIN = 48, 0.2, 4
 
 Random = np.random.Generator
 
@@ -56,6 +55,8 @@ def of_patterns(spec: Spec, patterns: NDArray[Any], random: Random) -> NDArray[A
     images = shifted(patterns, spec.height // 48, random) * (1 + 0.08 * gain) + 8 * offset
     if spec.height > _SMALL:  # its blobs are too wide for JPEG or resizing to harm
         return np.asarray(images)
+    from scipy import ndimage
+
     blur, grain = random.random((2, len(patterns), 1, 1, 1), np.float32)
     images += _BLUR * blur * (ndimage.uniform_filter(images, (1, 3, 3, 1)) - images)
     return np.asarray(images + _GRAIN * grain * random.standard_normal(images.shape, np.float32))

@@ -7,7 +7,6 @@ trace(D C D'). The step that helps most for that price is the gradient times the
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from ownmark.media.models.base import Array
 
@@ -27,6 +26,8 @@ class Whitener:
     @classmethod
     def fit(cls, weight: Array, rows: Array) -> "Whitener":
         """`rows` are what each row of the weight was multiplied by, in no order."""
+        from scipy import linalg
+
         weight = weight.reshape(len(weight), -1)
         if not rows.any():
             return cls(np.linalg.norm(weight, axis=1, keepdims=True))

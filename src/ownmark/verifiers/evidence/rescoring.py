@@ -73,7 +73,10 @@ def _model(exhibit: Exhibit, own: Own) -> tuple[float, int]:
     if layers.scores and own.data is None:
         raise UsageError("This match rests on scores for the owner's images. Give them as --data.")
     asked = questioning.Questions(
-        early_stop=False, reserve=bool(layers.reserve), images=questioning.images_from(own.data)
+        audited=True,
+        early_stop=False,
+        reserve=bool(layers.reserve),
+        images=questioning.images_from(own.data),
     )
     loading = suspects.Loading(own.trust, sandbox=True)
     with suspects.opened(own.suspect, None, None, loading) as suspect:

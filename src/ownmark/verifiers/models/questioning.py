@@ -34,6 +34,7 @@ class Questions:
     wm: bool = False
     reserve: bool = False  # whether the reserve is asked, in place of the working set
     images: Images | None = None
+    audited: bool = False  # whether the images come from somebody who knows the test bits
 
 
 def images_from(data: Any) -> Images | None:
@@ -148,6 +149,8 @@ def _on_real_images(
     if len(rows := np.flatnonzero(places >= 0)) < scores.MIN_IMAGES:
         return None
     images = np.rint(images[places[rows]]).clip(0, 255).astype(np.uint8)
+    if asked.audited and not layer.is_of(images):  # picking or retouching them could steer it
+        raise UsageError("--data does not hold all the images that the model was marked with.")
 
     def answers(form: Spec, count: int) -> NDArray[Any]:
         return reader.ask(suspect, images[:count], form, fit.batch_size)

@@ -162,7 +162,9 @@ def replay(transcript: bytes, target: Target) -> float:
     trial: Trial | None = None
     if layer == "weights" and layers.weights:
         trial = of_weights(target, np.array(recorded["scores_read"], np.float64))
-    elif layer == "scores":
+    elif layer == "scores" and layers.scores:
+        if recorded["rows"] != list(range(layers.scores.images)):  # a selection could be steered
+            raise BundleError("Evidence from scores needs every image that was marked with.")
         trial = of_scores(target, np.array(recorded["answers"]), np.array(recorded["rows"]))
     elif patterns := layers.reserve if layer == "reserve" else layers.working:
         fit = reader.Fit(patterns.header.spec, 0, 1)
