@@ -20,7 +20,7 @@ def costs(title, model, inputs, labels):
     seen, unseen, known, unknown = train_test_split(inputs, labels, test_size=1 / 3, random_state=7)
     with clock() as fitting:
         source = clone(model).set_params(random_state=0).fit(seen, known)
-    vault, seconds, drops = fresh_vault("tables"), [], []
+    vault, seconds, drops = fresh_vault(title), [], []
     to, out = [f"r{n}" for n in range(KEYS)], vault.path / "{to}.joblib"
     copies = vault.mark_each(source, to, data=(seen, known), out=out)
     for _ in to:

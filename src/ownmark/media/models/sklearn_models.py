@@ -16,7 +16,6 @@ from scipy import sparse, special
 from sklearn.base import is_classifier, is_regressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from ownmark.errors import ModelError, cause, require
 from ownmark.media.classifier import Classifier
@@ -166,13 +165,11 @@ class Refittable(_Fitted, Estimator):
         passing = {"warm_start": False, "random_state": stated.get("random_state") or 0}
         passing["gamma"] = getattr(last, "_gamma", stated.get("gamma"))  # an SVM's, as it was found
         passing = {name: value for name, value in passing.items() if name in stated}
-        rows, weighted = np.arange(len(labels)), has_fit_parameter(last, "sample_weight")
-        rows = rows if weighted else rows.repeat(counts)
+        rows = np.arange(len(labels)).repeat(counts)  # not all take weights, and some only slowly
         values = self._transformed(batch.iloc[rows] if is_frame(batch) else batch[rows])
         try:
             with warnings.catch_warnings(action="ignore"):
-                weights = {"sample_weight": counts} if weighted else {}
-                last.set_params(**passing).fit(values, last.classes_[labels[rows]], **weights)
+                last.set_params(**passing).fit(values, last.classes_[labels[rows]])
         except Exception as error:  # the estimator may be somebody else's code
             raise ModelError(f"{self.name} cannot be fitted anew: {cause(error)}") from error
         last.set_params(**{name: stated[name] for name in passing})

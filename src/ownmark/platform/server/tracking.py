@@ -84,7 +84,7 @@ def _back_to_the_path(store: Store) -> None:
 
     if not request.path.endswith("/model-versions/create"):
         return
-    body = request.get_json(force=True, silent=True)  # Flask hands MLflow this same object
+    body: Any = request.get_json(force=True, silent=True)  # Flask hands MLflow this same object
     with suppress(MlflowException, StoreError, LookupError, TypeError, AttributeError):
         if model_id := body.get("model_id"):
             root = store.client.get_logged_model(model_id).artifact_location

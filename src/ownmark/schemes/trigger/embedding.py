@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from ownmark import progress
 from ownmark.datasets.stated import Matched
@@ -97,7 +98,9 @@ class Embedder:
             if self._wm:
                 student, copy = (each.widened(survey.choice.head) for each in (student, copy))
             lesson = _Lesson(survey, header, teacher, student, *layers.lesson(copy_key), self._wm)
-            copy.assign(lesson.teach(recipe, self._lr, title))
+            # Between steps NumPy's idle threads would spin, and halve the framework's speed.
+            with ThreadpoolController().select(internal_api="openblas").limit(limits=1):
+                copy.assign(lesson.teach(recipe, self._lr, title))
             yield replace(copy, classes=header.classes + (stamp.CLASS_NAME,) * self._wm)
 
 

@@ -67,12 +67,13 @@ def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) ->
         finding = judging.with_wm_rate(finding, shown if finding.matches else own[0], asked)
     if finding.verdict is Verdict.NO_MATCH and shown and "scores" in best.target.header.parts:
         finding = judging.noting_distillation(finding, trials, asked)
+    shown = shown if shown is best or not finding.matches else None
     return Examination(
         finding,
         str(shown.reading.spec) if shown else None,
         len(best.target.header.classes),
         sum({id(trial.target): len(trial.target.draws) for trial in trials}.values()),
-        judging.curve(shown, rule) if shown and (shown is best or not finding.matches) else (),
+        judging.curve(shown, rule) if shown else (),
         {match.copy: accused[match.copy][1].transcript() for match in finding.matches},
         trials,
         rule,
