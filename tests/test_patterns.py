@@ -57,3 +57,5 @@ def test_130_triggers_give_one_finding_at_any_batch_size():
     assert first.scores["queries"] == 130 and first.scores["hits"] > 120
     assert others == [first, first]
     assert first.verdict == "inconclusive" and "never issued" in first.reason
+    unasked = examine(Classifier("suspect", nearest), [target], Questions(reserve=True)).finding
+    assert unasked.verdict == "inconclusive" and "no reserve" in unasked.reason

@@ -41,7 +41,8 @@ def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) ->
     counted = [t for t in targets if not suspect.remote or any(v.target is t for v in votes)]
     rule = Rule(asked.alpha, sum(questioning.candidates(each, votes) for each in counted))
     trials: list[Trial] = [*votes]
-    doubt = None
+    lacking = [each.name for each in targets if asked.reserve and not each.layers.reserve]
+    doubt = f"{lacking[0]} has no reserve, so it was not tested." if lacking else None
     try:
         questioning.question(votes, rule)
         for target in counted:
@@ -55,6 +56,8 @@ def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) ->
     if not (votes or accused):
         if rejection:
             raise rejection
+        if doubt:
+            return Examination(blank.doubted(doubt))
         return Examination(
             blank.doubted(untested[0]) if asked.named else replace(blank, notes=untested)
         )

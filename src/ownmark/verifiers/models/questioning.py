@@ -54,7 +54,6 @@ def plan(
     for target in targets:
         header, layers = target.header, target.layers
         if not (patterns := layers.reserve if asked.reserve else layers.working):
-            untested.append(f"Not tested against {target.name}, which has no reserve.")
             continue
         try:
             fit = reader.find_fit(suspect, layers.working, asked.batch_size)
