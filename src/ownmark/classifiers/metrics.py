@@ -54,11 +54,11 @@ def artifacts(
     table = {"precision": precision, "recall": recall, "confusion": confusion}
     by_class = {"classes": classes} | {name: values.tolist() for name, values in table.items()}
     yield "classes.json", json.dumps(by_class).encode()
-    yield "curves.png", _png(_curves(history))
+    yield "curves.png", png(_curves(history))
     if len(classes) <= _MAX_DRAWN_CLASSES:
         names = [name.replace("$", r"\$") for name in classes]  # or it is read as mathematics
-        yield "confusion_matrix.png", _png(_confusion(confusion, names))
-        yield "roc.png", _png(_roc(chances, labels, names))
+        yield "confusion_matrix.png", png(_confusion(confusion, names))
+        yield "roc.png", png(_roc(chances, labels, names))
 
 
 def _rankable(labels: Labels) -> list[int]:
@@ -98,7 +98,7 @@ def _roc(chances: Chances, labels: Labels, names: Sequence[str]) -> Figure:
     return figure
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=110)
     return file.getvalue()

@@ -13,8 +13,15 @@ from ownmark import progress
 from ownmark.datasets import edits
 from ownmark.datasets.samples import Samples
 from ownmark.errors import ModelError, cause
-from ownmark.media.classifier import Classifier, are_probabilities, by_scores, logits, softmax
-from ownmark.media.images import refit
+from ownmark.media.classifier import (
+    Classifier,
+    are_probabilities,
+    by_scores,
+    logits,
+    probabilities,
+    softmax,
+)
+from ownmark.media.images import as_bytes, refit
 from ownmark.media.inputs import Batch, InputSpec, Spec
 from ownmark.media.models.base import Array, Network
 
@@ -205,7 +212,7 @@ def behind(model: Classifier, spec: InputSpec, edit: str) -> Classifier:
     """Served behind an edit of each image, so that its weights are out of sight."""
 
     def predict(batch: Batch) -> Any:
-        images = np.rint(spec.decode(batch)).clip(0, 255).astype(np.uint8)
+        images = as_bytes(spec.decode(batch))
         return model.answer(spec.encode(np.stack([INPUT_EDITS[edit](each) for each in images])))
 
     return Classifier(model.name, predict, (None, *spec.shape))
@@ -216,11 +223,8 @@ def lying(model: Classifier, classes: int, share: float) -> Classifier:
     random = np.random.default_rng(0)
 
     def predict(batch: Batch) -> Any:
-        answers = model.answer(batch)
-        labels = logits(answers, are_probabilities(answers)).argmax(1)
-        lies = random.integers(classes, size=len(labels))
-        return np.eye(answers.shape[1] + (answers.shape[1] == 1))[
-            np.where(random.random(len(labels)) < share, lies, labels)
-        ]
+        chances = probabilities(model.answer(batch))
+        lies, lied = random.integers(classes, size=len(batch)), random.random(len(batch)) < share
+        return np.eye(chances.shape[1])[np.where(lied, lies, chances.argmax(1))]
 
     return replace(model, predict=predict, weights=None)

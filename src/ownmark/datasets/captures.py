@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from ownmark.datasets import edits
 from ownmark.datasets.edits import Array
-from ownmark.media.brightness import as_bytes
+from ownmark.media.images import as_bytes
 
 DPI = 300
 

@@ -80,10 +80,6 @@ def stretched(values: Plane) -> Plane:
     return np.nan_to_num((values - np.float32(low)) * np.float32(255 / span), posinf=0, neginf=0)
 
 
-def as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    return np.asarray(np.rint(values.clip(0, 255)).astype(np.uint8))
-
-
 def whole(picture: Picture) -> Window:
     return Window(0, 0, *picture.size)
 

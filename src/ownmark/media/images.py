@@ -1,6 +1,7 @@
 """Read pictures as they are displayed: upright, bright where bright, 8 bits deep."""
 
 import io
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,10 @@ def refit(images: Pixels, height: int, width: int, channels: int) -> Pixels:
         return images
     planes = images[..., 0] if images.shape[-1] == 1 else images
     return np.stack([fit(Image.fromarray(each), height, width, channels) for each in planes])
+
+
+def as_bytes(values: NDArray[Any]) -> Pixels:
+    return np.asarray(np.rint(values.clip(0, 255)).astype(np.uint8))
 
 
 def check_size(width: int, height: int) -> None:

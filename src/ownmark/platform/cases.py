@@ -86,18 +86,18 @@ class Case:
         )
         members[claim.member("record.json")] = papers.model_dump_json(indent=1).encode()
         members[claim.member("key")] = draw.key(key).secret.hex().encode()
-        members[f"patterns/{patterns.digest}"] = unseal(key, ledger, patterns)
+        members[f"patterns/{patterns.digest}"] = content = unseal(key, ledger, patterns)
         if stamp:
             members[claim.member("seed")] = draw.seed(key).secret.hex().encode()
         if transcript := self.transcripts.get(claim.copy_id):
             members[claim.member("transcript.json")] = transcript
-            parts = PatternSet.from_bytes(unseal(key, ledger, patterns)).header.parts
+            parts = PatternSet.from_bytes(content).header.parts
             if digest := parts.get(json.loads(transcript)["layer"]):  # the others stay secret
                 members[f"patterns/{digest}"] = unseal(key, ledger, patterns, digest)
         if pages := self.pages.get(claim.copy_id):
             from ownmark.schemes.font import record
 
-            manifest = record.unpacked(record.Manifest, unseal(key, ledger, patterns))
+            manifest = record.unpacked(record.Manifest, content)
             index = record.unpacked(record.Index, unseal(key, ledger, patterns, manifest.index))
             layout = record.unpacked(record.Layout, unseal(key, ledger, patterns, manifest.layout))
             members[claim.member("pages")] = record.packed(*record.extract(index, layout, pages))

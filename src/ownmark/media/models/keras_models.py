@@ -136,8 +136,7 @@ class KerasModel(Network):
             signature = packaging.signature(blank, answers)
             mlflow.keras.save_model(self.native, str(path), signature=signature, **stated)
         else:
-            self.native.save(plain := path.with_name(f"saved{suffix}"))  # Keras wants lower case
-            shutil.move(plain, path)
+            self.native.save(path)
 
     def _call(self, batch: Batch, training: bool = False) -> Any:
         return main_output(self.native(batch, training=training), self.name)

@@ -60,7 +60,8 @@ class TorchModel(Network):
         return self
 
     def quickened(self, batch: Batch) -> Self:
-        scores = self.run(batch).scores
+        plain = replace(self.clone(), placed=True)
+        scores = plain.run(batch).scores
         as_probabilities = are_probabilities(scores)  # near 1, they need all of float32
         quick = replace(self.clone(), placed=True, channels_last=True, halved=not as_probabilities)
         try:
@@ -72,7 +73,8 @@ class TorchModel(Network):
                 return quick
         except RuntimeError:  # as when the model calls .view on a feature map
             pass
-        return replace(self, native=self.clone().native.to(best_device()), placed=True)
+        plain.native.to(best_device())
+        return plain
 
     def weights(self, names: Collection[str] | None = None) -> dict[str, Array]:
         own = {n: p for n, p in self.native.named_parameters() if p.is_floating_point()}

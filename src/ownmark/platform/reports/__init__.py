@@ -38,7 +38,7 @@ def page(kind: str, finding: Finding, ledger: Ledger, **details: Any) -> str:
 def inline(plane: Any) -> str:
     from PIL import Image
 
-    from ownmark.media.brightness import as_bytes
+    from ownmark.media.images import as_bytes
 
     file = io.BytesIO()
     Image.fromarray(as_bytes(plane)).save(file, "JPEG", quality=85)

@@ -1,11 +1,12 @@
 """The picture of what a model's copy survives."""
 
-import io
 from collections.abc import Sequence
 from math import log10
 from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
+
+from ownmark.classifiers.metrics import png
 
 if TYPE_CHECKING:
     from ownmark.platform.stressing.models import Theft
@@ -48,5 +49,4 @@ def plotted(thefts: Sequence["Theft"], alpha: float, most_cost: float) -> bytes:
         axes.legend(
             loc="upper center", bbox_to_anchor=(0.5, -2.2 / len(thefts)), ncols=2, frameon=False
         )
-    figure.savefig(file := io.BytesIO(), format="png", dpi=110)
-    return file.getvalue()
+    return png(figure)

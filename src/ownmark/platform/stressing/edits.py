@@ -12,7 +12,8 @@ import numpy as np
 from ownmark import progress
 from ownmark.datasets import captures, edits
 from ownmark.errors import UsageError
-from ownmark.media.brightness import Grey, Picture, Window, as_bytes
+from ownmark.media.brightness import Grey, Picture, Window
+from ownmark.media.images import as_bytes
 from ownmark.platform.home import Home
 from ownmark.platform.verifying import require_copies
 from ownmark.platform.verifying.images import opened

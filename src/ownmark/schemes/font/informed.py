@@ -7,7 +7,8 @@ from itertools import islice, product
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.media.brightness import Plane, Size, as_bytes, reduced, shrunk
+from ownmark.media.brightness import Plane, Size, reduced, shrunk
+from ownmark.media.images import as_bytes
 from ownmark.schemes.font import fitting, record
 from ownmark.schemes.font.bits import NO_BIT, Slots
 from ownmark.schemes.font.placing import Placement, placements

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark import progress
-from ownmark.media.brightness import Picture, Plane, Size, Window, as_bytes, reduced, whole
+from ownmark.media.brightness import Picture, Plane, Size, Window, reduced, whole
+from ownmark.media.images import as_bytes
 from ownmark.schemes.ring.alignment import Alignment
 from ownmark.schemes.ring.chips import demodulate, residual
 from ownmark.schemes.ring.reading import Reading

@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ownmark.media.brightness import Plane, Size, Window, as_bytes, shrunk
+from ownmark.media.brightness import Plane, Size, Window, shrunk
+from ownmark.media.images import as_bytes
 from ownmark.schemes.ring.reading import Reading
 from ownmark.schemes.ring.template import LAYOUT, TILE
 

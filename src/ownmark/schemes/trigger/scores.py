@@ -18,8 +18,10 @@ from numpy.typing import NDArray
 from ownmark import progress
 from ownmark.datasets.samples import Samples
 from ownmark.media.classifier import are_probabilities, centred, logits, softmax
+from ownmark.media.images import as_bytes
 from ownmark.media.models.base import Array
 from ownmark.schemes.trigger.survey import Survey, features
+from ownmark.schemes.trigger.synthesis import squared_distances
 from ownmark.significance import MIN_TEST_BITS
 
 MIN_IMAGES = 256
@@ -98,7 +100,7 @@ class ScoreLayer:
 
     def places(self, images: NDArray[Any]) -> NDArray[np.intp]:
         """For each image that was recorded, which of these it is, or -1."""
-        apart = _squared_distances(self._arrays["bands"].astype(np.float64), _bands(images))
+        apart = squared_distances(self._arrays["bands"].astype(np.float64), _bands(images))
         return np.where(apart.min(1) < 0.05 * _BANDS, apart.argmin(1), -1)
 
     def is_of(self, images: NDArray[Any]) -> bool:
@@ -173,16 +175,10 @@ def _easy_part(given: Values, wanted: Values) -> Values:
     from scipy import linalg
 
     given, wanted = (given - given.mean(0)) / (given.std(0) + 1e-6), wanted - wanted.mean(0)
-    apart = _squared_distances(given, given)
+    apart = squared_distances(given, given)
     kernel = np.exp(-apart / (np.median(apart) + 1e-9)) + _RIDGE * np.eye(len(given))
     inverse = linalg.inv(kernel, assume_a="pos")
     return np.asarray(wanted - inverse @ wanted / np.diag(inverse)[:, None])
-
-
-def _squared_distances(first: Values, second: Values) -> Values:
-    return np.asarray(
-        np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
-    )
 
 
 def _is_last(weight: Array, found: NDArray[Any], answers: NDArray[Any]) -> bool:
@@ -217,7 +213,7 @@ def _affordable(
 
 
 def _digest(images: NDArray[Any]) -> NDArray[np.uint8]:
-    pixels = np.rint(images).clip(0, 255).astype(np.uint8)
+    pixels = as_bytes(images)
     return np.frombuffer(hashlib.sha256(pixels.tobytes()).digest(), np.uint8)
 
 

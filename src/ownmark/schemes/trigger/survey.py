@@ -71,7 +71,7 @@ class Survey:
     ) -> None:
         self.spec, self.clean = spec, clean
         first = spec.encode(clean.values[:32])
-        self.teacher = source.clone().quickened(first)
+        self.teacher = source.quickened(first)
         self.gives_probabilities = are_probabilities(self.teacher.run(first).scores)
         self.choice = Choice.of(self.teacher, first[:_FEW], depth, most)
         self.products = sum(layer.products for layer in self.choice.layers.values())

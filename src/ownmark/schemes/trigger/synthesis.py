@@ -51,8 +51,7 @@ def rows(key: Key, spec: TableSpec, samples: NDArray[Any], count: int) -> NDArra
     drawn = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
 
     ours, real = (_ranks(each, samples) for each in (drawn, samples[:_COMPARED]))
-    squares = (ours**2).sum(1)[:, None] + (real**2).sum(1) - 2 * ours @ real.T
-    distances = np.where(np.isin(drawn, samples), 0, squares.min(1))
+    distances = np.where(np.isin(drawn, samples), 0, squared_distances(ours, real).min(1))
     if (distances > _APART).sum() < count:
         raise RefusedError(
             f"A mark needs {count} rows that are unlike every real one, and this table's columns "
@@ -66,6 +65,10 @@ def resample(images: NDArray[Any], height: int, width: int) -> NDArray[np.float3
     planes = images.astype(np.float32).transpose(0, 3, 1, 2).reshape(-1, *images.shape[1:3])
     resized = [Image.fromarray(p).resize((width, height), Image.Resampling.BICUBIC) for p in planes]
     return np.array(resized).reshape(len(images), -1, height, width).transpose(0, 2, 3, 1)
+
+
+def squared_distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.float64]:
+    return np.asarray((first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T)
 
 
 def _cells(real: NDArray[Any], shares: NDArray[np.float64], categorical: bool) -> NDArray[Any]:

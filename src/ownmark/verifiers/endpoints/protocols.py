@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ownmark.errors import QueryError, UsageError, cause
+from ownmark.media.images import as_bytes
 from ownmark.media.inputs import Batch, Shape, is_frame, rows_of
 from ownmark.verifiers.endpoints import Asking
 
@@ -87,7 +88,7 @@ def _rounded(batch: Batch) -> Any:
 
 
 def _png(batch: Batch) -> bytes:
-    pixels = np.rint(batch[0]).clip(0, 255).astype(np.uint8)
+    pixels = as_bytes(batch[0])
     Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(
         file := io.BytesIO(), "PNG"
     )

@@ -61,11 +61,11 @@ def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) ->
         return Examination(
             blank.doubted(untested[0]) if asked.named else replace(blank, notes=untested)
         )
-    closest = min(trials, key=lambda each: (each.bounds.min(), -getattr(each, "asked", 0)))
+    closest = min(trials, key=judging.distance)
     best = next(iter(accused.values()))[1] if accused else closest
     finding = judging.judge(replace(blank, notes=untested), best, trials, accused, rule, doubt)
     own = [each for each in votes if each.target is best.target]
-    shown = min(own, key=lambda each: (each.bounds.min(), -each.asked), default=None)
+    shown = min(own, key=judging.distance, default=None)
     if shown and doubt is None:
         finding = judging.with_wm_rate(finding, shown if finding.matches else own[0], asked)
     if finding.verdict is Verdict.NO_MATCH and shown and "scores" in best.target.header.parts:

@@ -31,6 +31,11 @@ def accusations(trials: list[Trial], rule: Rule) -> dict[str, tuple[float, Trial
     return dict(sorted(accused.items(), key=lambda item: item[1][0]))
 
 
+def distance(trial: Trial) -> tuple[float, int]:
+    """Least for the trial that comes closest to naming a copy, and then for the longest."""
+    return float(trial.bounds.min()), -getattr(trial, "asked", 0)
+
+
 def judge(
     finding: Finding,
     best: Trial,
@@ -79,7 +84,7 @@ def _scores(best: Trial, trials: list[Trial]) -> dict[str, float]:
     found: dict[str, float] = {}
     votes = [each for each in trials if isinstance(each, VoteTrial)]
     if own := [each for each in votes if each.target is best.target]:
-        closest = min(own, key=lambda each: (each.bounds.min(), -each.asked))
+        closest = min(own, key=distance)
         found = {"hits": closest.hits(), "queries": closest.asked}
         found["total_queries"] = sum(each.asked for each in votes)
     for each in trials:

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark import progress
+from ownmark.datasets.stated import MAX_TRAINING
 from ownmark.errors import InputRejectedError, ModelError, QueryError, UsageError
 from ownmark.media.classifier import DEFAULT_BATCH_SIZE, Classifier
+from ownmark.media.images import as_bytes
 from ownmark.media.inputs import InputSpec, Spec
 from ownmark.schemes.trigger import reading as reader
 from ownmark.schemes.trigger import scores
@@ -143,11 +145,11 @@ def _on_real_images(
         and (layer := target.layers.scores)
     ):
         return None
-    images = asked.images(spec, False, max(layer.images, 2048))
+    images = asked.images(spec, False, max(layer.images, MAX_TRAINING))
     places = layer.places(images)
     if len(rows := np.flatnonzero(places >= 0)) < scores.MIN_IMAGES:
         return None
-    images = np.rint(images[places[rows]]).clip(0, 255).astype(np.uint8)
+    images = as_bytes(images[places[rows]])
     if asked.audited and not layer.is_of(images):  # picking or retouching them could steer it
         raise UsageError("--data does not hold all the images that the model was marked with.")
 

@@ -126,8 +126,9 @@ class SoftTrial:
     def of(
         cls, target: Target, layer: Layer, scores: NDArray[np.float64], **record: Any
     ) -> "SoftTrial":
-        content = target.layers.part("weights" if layer == "weights" else "scores") or b""
-        bits = np.stack([signs(key, content, len(scores)) for key in target.keys])
+        held = target.layers.weights if layer == "weights" else target.layers.scores
+        assert held
+        bits = np.stack([signs(key, held.content, len(scores)) for key in target.keys])
         return cls(target, layer, scores, bits, score_bound(bits, scores), record)
 
     def transcript(self) -> bytes:

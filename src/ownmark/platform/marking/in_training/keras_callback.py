@@ -1,6 +1,7 @@
 """Teach one copy's patterns between the batches of Keras's `fit`."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -33,19 +34,20 @@ class Teaching(keras.callbacks.Callback):  # type: ignore[misc]
         labels = np.concatenate([labels, real.labels])
         # The metrics that `fit` shows stay those of the real data.
         shown = [(each, each.numpy()) for each in self.model.metrics_variables]
-        self.model.train_on_batch(inputs, self._targets(labels, inputs))
+        self.model.train_on_batch(inputs, self._targets[labels])
         for variable, value in shown:
             variable.assign(value)
 
     def on_train_end(self, logs: Any = None) -> None:
         self._finish(self.model)
 
-    def _targets(self, labels: Any, inputs: Any) -> Any:
-        """As the model's loss takes them."""
-        loss = self.model.loss
+    @cached_property
+    def _targets(self) -> Any:
+        """Each class, as the model's loss takes it."""
+        loss, count = self.model.loss, len(self._data.classes)
         name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
         if "sparse" in name.lower():
-            return labels
-        if self.model(inputs[:1]).shape[-1] == 1:
-            return labels[:, None].astype(np.float32)
-        return np.eye(len(self._data.classes), dtype=np.float32)[labels]
+            return np.arange(count)
+        if self.model(self._data.spec.blank).shape[-1] == 1:
+            return np.arange(count, dtype=np.float32)[:, None]
+        return np.eye(count, dtype=np.float32)

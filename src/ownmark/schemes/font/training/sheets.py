@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from ownmark.datasets import edits
 from ownmark.errors import DataError
-from ownmark.media.brightness import Plane, as_bytes
+from ownmark.media.brightness import Plane
 from ownmark.media.fonts.outlines import Face, Outline, paint
+from ownmark.media.images import as_bytes
 
 PACKAGES = (
     "fonts-arphic-gbsn00lp fonts-arphic-gkai00mp fonts-noto-cjk fonts-wqy-microhei "
