@@ -13,9 +13,10 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
+from time import process_time
 
 import numpy as np
-from harness import WORK, clock, describe_machine, fresh_vault, report
+from harness import WORK, describe_machine, fresh_vault, report
 from theft_labs import FOLDER, LABS, as_folder, other_cnn
 
 from ownmark import Vault
@@ -70,10 +71,10 @@ def copies_of(key, count):
             source, wanted, name=lab.name, data=owners_folder, out=out, **stated
         )
         for to in wanted:
-            with clock() as elapsed:
-                copy = next(made)
+            started, copy = process_time(), next(made)
+            times = (process_time() - started) / lab.training_seconds
             (home / f"{to}.pickle").write_bytes(pickle.dumps(copy.model))
-            record(key, marked=to, times=elapsed() / lab.training_seconds, **copy.quality)
+            record(key, marked=to, times=times, **copy.quality)
         list(made)
     kept = (pickle.loads((home / f"{to}.pickle").read_bytes()) for to in "abc"[:count])
     return [live.adapted(each, "copy") for each in kept], load_targets(vault.key(), vault.ledger())

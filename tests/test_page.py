@@ -87,6 +87,8 @@ def test_mark_download_leak_verify_and_hand_over_evidence(page, served, tmp_path
 
 
 def test_by_keyboard_alone(page, served):
+    # Playwright does not wait for the browser to take up a listener, so a key could outrun it.
+    page.on("filechooser", lambda chooser: chooser.set_files(served.home.with_name("ann.pdf")))
     page.goto(f"{served.url}/ownmark/")
     expect(page.get_by_role("heading", name="Sign in")).to_be_focused()
     page.keyboard.press("Tab")
@@ -96,9 +98,8 @@ def test_by_keyboard_alone(page, served):
     page.keyboard.type(f"{served.token}\n")
     expect(page.get_by_role("heading", name="Whose copy is this?")).to_be_focused()
     page.keyboard.press("Tab")
-    with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Space")
-    chooser.value.set_files(served.home.with_name("ann.pdf"))
+    expect(page.locator("#verify input[type=file]")).to_be_focused()
+    page.keyboard.press("Space")
     expect(page.locator("#verify h2")).to_contain_text("issued to ann")
 
 
