@@ -69,3 +69,11 @@ def folded(grey):
     tile = detail[: rows * 256, : columns * 256].reshape(rows, 256, columns, 256).mean((0, 2))
     estimate = np.tile(tile, (rows + 1, columns + 1))[: grey.shape[0], : grey.shape[1]]
     return np.rint(grey - estimate).clip(0, 255).astype(np.uint8)
+
+
+def archive(folder, count):
+    """A folder of small photos."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        save(folder / f"{number:02}.png", photo(number + 20, 320, 256))
+    return folder

@@ -11,17 +11,33 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
 import pytest
+import s3fs
 
+_WEED_PARTS = ("master", "volume", "filer", "s3")
 QUIET_BROWSER = ["disable-gpu", "no-first-run", "disable-sync", "disable-quic"]
 QUIET_BROWSER += ["disable-background-networking", "disable-component-update"]
 MLSERVER = Path(__file__).resolve().parents[1] / ".venv/mlserver/bin/mlserver"
+WEED = MLSERVER.parents[2] / "seaweedfs/bin/weed"
+# Two nodes of one worker each. A line on its input kills the second.
+RAY_CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+
+small = {"num_cpus": 1, "object_store_memory": 100 << 20}
+cluster = Cluster(True, head_node_args=small | {"include_dashboard": False})
+second = cluster.add_node(**small)
+print(cluster.address, flush=True)
+sys.stdin.readline()
+cluster.remove_node(second, allow_graceful=False)
+sys.stdin.read()
+"""
 ONNX_RUNTIME = """
 import numpy, onnxruntime
 from mlserver import MLModel
@@ -95,6 +111,49 @@ def mlserver(folder):
     (folder / "settings.json").write_text(json.dumps(settings))
     with _running([MLSERVER, "start", folder], port, "/v2/models/found/ready", folder, {}) as url:
         yield url
+
+
+@contextmanager
+def seaweedfs(folder):
+    """An S3 server with the bucket `shop`. Yields the variables that reach it, and nothing else."""
+    if not WEED.exists():
+        pytest.skip("SeaweedFS is not installed: run make seaweedfs")
+    keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "not-a-secret"}
+    with ExitStack() as held:
+        parts = [f"{part}.port{end}" for part in _WEED_PARTS for end in ("", ".grpc")]
+        ports = {part: held.enter_context(held_port()) for part in parts}
+    command = [WEED, "server", "-s3", "-ip=127.0.0.1", f"-dir={folder}", "-s3.port.iceberg=0"]
+    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=0"]
+    command += [f"-{part}={port}" for part, port in ports.items()]
+    with _running(command, ports["s3.port"], "/healthz", folder, keys) as url:
+        s3fs.S3FileSystem(key="tester", secret="not-a-secret", endpoint_url=url).mkdir("shop")
+        yield keys | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@contextmanager
+def ray_cluster(folder):
+    """Yields its address, a client's variables, and a function that kills one of its two nodes."""
+    # Without this file, Ray asks the clouds' metadata addresses where it is.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    own = {"HOME": folder, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_USAGE_STATS_ENABLED": 0}
+    own |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0" * 64}
+    quick = {"RAY_health_check_initial_delay_ms": 0, "RAY_health_check_period_ms": 1000}
+    with subprocess.Popen(
+        [sys.executable, "-c", RAY_CLUSTER],
+        env=environment(**own, **quick),
+        cwd=folder,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            address = process.stdout.readline().strip()
+            assert address.startswith("127.0.0.1:")
+            yield address, own, lambda: print(file=process.stdin, flush=True)
+        finally:
+            process.stdin.close()
+            process.wait(60)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import torch
 from nets import named
 
 from ownmark.errors import ModelError, OutputError, UnsafeModelError
+from ownmark.media.listing import Listing
 
 IMAGES, LABELS = nets.digits()
 DIGITS = (2 * IMAGES - 1).repeat(3, 1), LABELS
@@ -48,7 +49,7 @@ def test_a_folder(transformers, folder, vault, digit_folder, tmp_path):
     }
     stolen = transformers.pipeline("image-classification", made.output)
     assert stolen(str(next((digit_folder / "train/7").iterdir())))[0]["label"] == "7"
-    assert vault.suspects(tmp_path) == [made.output]
+    assert [each.location for each in Listing.of([tmp_path]).items] == [made.output]
     assert named(vault.verify(made.output)) == named(vault.verify(stolen)) == ["acme inc."]
     assert vault.verify(folder).verdict == "no-match"
     with pytest.raises(OutputError, match="already exists"):

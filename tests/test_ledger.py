@@ -5,8 +5,10 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import alembic.command
 import mlflow
 import pytest
+from mlflow.store.db.utils import _get_alembic_config
 from nets import named
 
 from ownmark import OwnmarkError, Vault
@@ -159,3 +161,34 @@ def test_no_key_pattern_or_label_is_stored_in_clear(lab):
     files = [path for path in home.path.rglob("*") if path.is_file() and path.name != "key"]
     assert {"report.html", "mlflow.db", "entry.json"} <= {path.name for path in files}
     assert not [path for path in files for form in forms if form in path.read_bytes()]
+
+
+def refusal(number):
+    subject = {"name": "n", "generation": 1, "source": "s", "scheme": "trigger", "format": 1}
+    return [Refusal(**subject, copy_id=str(number), recipient="r", reason="")]
+
+
+@pytest.mark.parametrize("harm", ["delete", "untag"])
+def test_a_long_ledger_is_listed_from_its_end_and_still_misses_any_entry(vault, monkeypatch, harm):
+    monkeypatch.setattr("ownmark.registry.ledger._PAGE", 4)
+    home = Home(vault.path, None, None)
+    for number in range(14):
+        home.ledger(create=True).append(home.key(), refusal(number))
+    home.ledger()
+    pages, search = [], home.store.client.search_runs
+    monkeypatch.setattr(
+        home.store.client, "search_runs", lambda *a, **k: pages.append(k) or search(*a, **k)
+    )
+    assert home.ledger().count(Refusal) == 14 and len(pages) == 1
+    client, runs = ledger_runs(vault)
+    lost = runs[2].info.run_id
+    client.delete_run(lost) if harm == "delete" else client.delete_tag(lost, "ownmark.entry")
+    with pytest.raises(LedgerError, match="records missing: 1 "):
+        home.ledger()
+
+
+def test_a_store_from_an_older_mlflow_is_migrated(lab, spare):
+    config = _get_alembic_config(f"sqlite:///{spare.path / 'mlflow.db'}")
+    alembic.command.downgrade(config, "-1")
+    assert named(spare.verify(lab.b.output)) == ["clinic-b"]
+    assert (spare.path / "mlflow.db.before-upgrade").exists()

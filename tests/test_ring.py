@@ -65,7 +65,7 @@ def test_any_turn_size_and_mirroring_is_undone_and_reported(degrees, scale, mirr
     suspect = edits.resize(edits.rotate(MARKED[:, ::-1] if mirrored else MARKED, degrees), scale)
     found = next(reading.readings(Grey.of(suspect), TEMPLATE))
     assert score_bound(PATTERN.test_bits, found.chips.test) < -20
-    geometry = found.geometry(step=1)
+    geometry = reading.geometry(found.done)
     assert (geometry["rotation"] - degrees + 180) % 360 - 180 == pytest.approx(0, abs=0.3)
     assert geometry["scale"] == pytest.approx(scale, rel=0.01) and geometry["mirrored"] == mirrored
 

@@ -1,5 +1,7 @@
 """Errors. Each message names the input, the cause and the way out."""
 
+import os
+import traceback
 from importlib.util import find_spec
 
 
@@ -71,12 +73,20 @@ class PolicyError(OwnmarkError):
     """The policy file is mistyped, or forbids what was asked."""
 
 
+class ClusterError(OwnmarkError):
+    """Ray cannot be reached, or its nodes cannot run Ownmark."""
+
+
 class MissingExtraError(OwnmarkError):
     """An optional dependency is not installed."""
 
 
-_EXTRAS = {"torch": "torch", "keras": "tensorflow", "tensorflow": "tensorflow"}
-_EXTRAS |= {"tf2onnx": "tensorflow", "skl2onnx": "sklearn", "transformers": "transformers"}
+FATAL = (VaultError, StoreError, LedgerError, ClusterError)
+"""These end a batch. Any other is the fault of one file."""
+
+EXTRAS = {"torch": "torch", "keras": "tensorflow", "tensorflow": "tensorflow"}
+EXTRAS |= {"tf2onnx": "tensorflow", "skl2onnx": "sklearn", "transformers": "transformers"}
+EXTRAS |= {"ray": "ray", "s3fs": "s3"}
 
 
 def require(module: str, job: str) -> None:
@@ -84,10 +94,21 @@ def require(module: str, job: str) -> None:
     if find_spec(module) is None:
         raise MissingExtraError(
             f"{job} needs {module}. In the Ownmark checkout, run: "
-            f"pip install --constraint constraints.txt '.[{_EXTRAS[module]}]'"
+            f"pip install --constraint constraints.txt '.[{EXTRAS[module]}]'"
         )
 
 
 def cause(error: BaseException) -> str:
     """One line of a library's exception, to quote in a message of ours."""
     return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def explain(error: Exception) -> str:
+    """Any error, for a user."""
+    if isinstance(error, OwnmarkError):
+        return str(error)
+    if isinstance(error, OSError):
+        return cause(error)
+    if os.environ.get("OWNMARK_DEBUG"):
+        traceback.print_exception(error)
+    return f"Unexpected {type(error).__name__}: {cause(error)} (OWNMARK_DEBUG=1 shows where)."

@@ -4,16 +4,14 @@ import csv
 import io
 import os
 import re
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ownmark.errors import DataError, UsageError, cause
+from ownmark.media import sheets
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 MAX_BYTES = 1 << 30
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
 _COMMA = re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?")
 _POINT = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?([eE][-+]?\d+)?")
 
@@ -31,7 +29,7 @@ def read(path: Path, target: str) -> Any:
             raise DataError(f"{path} is past the limit of {MAX_BYTES >> 30} GiB for a table.")
         if path.suffix.lower() == ".parquet":
             return pandas.read_parquet(path)
-        text, delimiter = _from_heading(path.read_text("utf-8-sig"), target, path)
+        text, delimiter = _from_heading(sheets.text_of(path), target, path)
         # An empty row would turn whole numbers into fractions.
         text = re.sub(rf"^[ {re.escape(delimiter)}]*\n", "", text, flags=re.MULTILINE)
         options: dict[str, Any] = {
@@ -42,8 +40,6 @@ def read(path: Path, target: str) -> Any:
         frame = pandas.read_csv(io.StringIO(text), sep=delimiter, **options)
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror or cause(error)}.") from error
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
     except (ValueError, csv.Error) as error:
         raise DataError(f"{path} is not a table that can be read: {cause(error)}") from error
     frame = frame.rename(columns=str.strip)
@@ -69,17 +65,11 @@ def need_target(data: object, target: str | None) -> str:
 
 
 def _from_heading(text: str, target: str, path: Path) -> tuple[str, str]:
-    widest: list[str] = []
-    start = 0
-    for line in islice(io.StringIO(text), _MOST_TITLE_LINES):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            cells = [each.strip() for each in cells if each.strip()]
-            if target in cells and len(cells) > 1:
-                return text[start:], delimiter
-            widest = max(widest, cells, key=len) if delimiter != "," or ";" not in line else widest
-        start += len(line)
-    raise DataError(_no_such_column(path, target, widest))
+    if found := sheets.heading(text, lambda cells: target in cells and sum(map(bool, cells)) > 1):
+        return text[found.start :], found.delimiter
+    lines = ([cell for cell in each.cells if cell] for each in sheets.first_lines(text))
+    tidy = (cells for cells in lines if not any(";" in cell for cell in cells))
+    raise DataError(_no_such_column(path, target, max(tidy, key=len, default=[])))
 
 
 def _no_such_column(name: object, target: str, columns: list[str]) -> str:

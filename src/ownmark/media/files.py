@@ -1,15 +1,22 @@
 """Digests, and writes that either complete or leave nothing behind."""
 
+import fcntl
 import hashlib
+import io
 import os
 import secrets
 import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 
 from ownmark.errors import OutputError
 
 # MLflow adds this to a model's folder on download, so it is no part of the model.
 _DOWNLOAD_NOTE = "registered_model_meta"
+_SCRATCH = "ownmark-scratch-"
 
 
 def sha256_of(path: Path) -> str:
@@ -25,30 +32,80 @@ def sha256_of(path: Path) -> str:
     return listing.hexdigest()
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Private, and locked for as long as this process uses it."""
+    with TemporaryDirectory(prefix=_SCRATCH, ignore_cleanup_errors=True) as folder, _held(folder):
+        yield Path(folder)
+
+
+def sweep_scratch() -> None:
+    """Remove what killed jobs left: copies that were never issued, and sources."""
+    for folder in Path(gettempdir()).glob(f"{_SCRATCH}*"):
+        with suppress(OSError):
+            own = folder.lstat()
+            if own.st_uid == os.getuid() and own.st_mtime < time.time() - 1:  # or just being locked
+                with _held(folder):
+                    shutil.rmtree(folder)
+
+
+@contextmanager
+def _held(folder: str | Path) -> Iterator[None]:
+    opened = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(opened)
+
+
 def write_atomically(
-    path: Path, content: bytes | Path, *, replace: bool, mode: int = 0o666
+    path: Path, content: bytes | Path, *, replace: bool, mode: int = 0o666, durably: bool = True
 ) -> None:
-    """Content that is a path is a scratch file or folder, which is moved."""
+    """Content that is a path is a scratch file or folder, and only a folder is moved."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, Path) and content.is_dir():
             return _move_folder(content, partial, path)
         try:
-            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                if isinstance(content, Path):
-                    shutil.move(content, partial)
-                else:
-                    file.write(content)
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            if not replace:
-                _claim(path, partial)
-            partial.replace(path)
+            with _whole(content, partial, mode) as (file, name):
+                if durably:
+                    os.fsync(file)
+                if not _linked(file, name, path):
+                    if os.path.lexists(path) and not replace:
+                        raise OutputError(f"{path} already exists. Use --force to replace it.")
+                    _linked(file, name, partial)
+                    partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+@contextmanager
+def _whole(content: bytes | Path, partial: Path, mode: int) -> Iterator[tuple[int, Path]]:
+    """The content on the right disk. Where Linux allows, it has no name that a kill could leave."""
+    mode = content.stat().st_mode if isinstance(content, Path) else mode
+    try:
+        opened = os.open(partial.parent, os.O_WRONLY | getattr(os, "O_TMPFILE", 0), mode)
+        name = Path(f"/proc/self/fd/{opened}")
+    except OSError:
+        opened, name = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), partial
+    with os.fdopen(opened, "wb") as file:
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source:
+            shutil.copyfileobj(source, file, 1 << 20)
+        file.flush()
+        yield opened, name
+
+
+def _linked(file: int, name: Path, path: Path) -> bool:
+    """A link never replaces anything, so it claims a name without a race."""
+    try:
+        os.link(name.absolute(), path, src_dir_fd=file)  # any descriptor makes it follow /proc
+    except OSError:
+        return False
+    return True
 
 
 def _move_folder(content: Path, partial: Path, path: Path) -> None:
@@ -58,12 +115,3 @@ def _move_folder(content: Path, partial: Path, path: Path) -> None:
         partial.rename(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-
-
-def _claim(path: Path, partial: Path) -> None:
-    """Fail if `path` exists. A link does that without a race, on disks that have links."""
-    try:
-        os.link(partial, path)
-    except OSError:
-        if os.path.lexists(path):
-            raise OutputError(f"{path} already exists. Use --force to replace it.") from None

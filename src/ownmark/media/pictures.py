@@ -1,11 +1,12 @@
 """Open any image, as a photo in memory or as a scene on disk."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ownmark.errors import DataError, cause
-from ownmark.media import photos
+from ownmark.media import photos, sidecars
 from ownmark.media.brightness import Picture
 from ownmark.media.forms import form_of_file
 from ownmark.media.images import MAX_PIXELS
@@ -13,7 +14,6 @@ from ownmark.media.images import MAX_PIXELS
 MAX_PHOTO_BYTES = 2 << 30
 
 _GEOGRAPHIC_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)
-_GEOGRAPHIC_SIDECARS = (".tfw", ".TFW", ".tifw", ".wld", ".tif.aux.xml", ".rpb", ".RPB", "_rpc.txt")
 
 
 def form_of(path: Path, name: str) -> str:
@@ -44,7 +44,7 @@ def is_scene(path: Path, name: str) -> bool:
             huge = page.imagewidth * page.imagelength > MAX_PIXELS
     except Exception as error:  # decoders raise every kind of exception on damaged input
         raise DataError(f"{name} is corrupt, or cannot be read: {cause(error)}") from error
-    beside = any(path.with_name(path.stem + ending).exists() for ending in _GEOGRAPHIC_SIDECARS)
+    beside = any(map(sidecars.places_it, sidecars.of(str(path), os.path.isfile)))
     return geographic or measured or extra or huge or beside
 
 

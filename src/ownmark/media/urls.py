@@ -14,3 +14,8 @@ def is_endpoint(location: str) -> bool:
 
 def is_mlflow_uri(location: str) -> bool:
     return location.startswith(("models:/", "runs:/", "mlflow-artifacts:/"))
+
+
+def is_uri(location: str) -> bool:
+    """Of a model that is no file."""
+    return is_endpoint(location) or is_mlflow_uri(location)

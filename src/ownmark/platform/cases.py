@@ -5,7 +5,8 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.errors import BundleError, DataError
-from ownmark.media.files import sha256_of, write_atomically
+from ownmark.media.files import sha256_of
+from ownmark.media.sources import Item
 from ownmark.platform.home import Home
-from ownmark.platform.marking.outputs import check_free
+from ownmark.platform.marking.outputs import check_free, publish
 from ownmark.registry.draws import SHARED, unseal
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Disclosure, Draw, Issue, Patterns, Stamp
@@ -35,14 +37,24 @@ class Case:
 
     home: Home
     report: str
-    suspect: Path | NDArray[Any] | None = None
-    original: tuple[Path, int] | None = None  # with its step
+    suspect: Path | Item | NDArray[Any] | None = None
+    original: tuple[Path | Item, int] | None = None  # with its step
     transcripts: Mapping[str, bytes] = field(default_factory=dict)  # these two are by copy
     pages: Mapping[str, Sequence[int]] = field(default_factory=dict)
     password: str | None = field(default=None, repr=False)
 
     def save(self, finding: Finding, place: str | os.PathLike[str], force: bool) -> Evidence:
-        path = Path(place).expanduser()
+        with ExitStack() as stack:
+
+            def here(file: Any) -> Any:
+                return stack.enter_context(file.fetched()).path if isinstance(file, Item) else file
+
+            original = self.original and (here(self.original[0]), self.original[1])
+            local = replace(self, suspect=here(self.suspect), original=original)
+            return local._save(finding, place, force)
+
+    def _save(self, finding: Finding, place: str | os.PathLike[str], force: bool) -> Evidence:
+        path = os.path.expanduser(place)  # noqa: PTH111 (it may be a URL)
         check_free(path, self.suspect if isinstance(self.suspect, Path) else Path(), force)
         key, ledger = self.home.key(), self.home.ledger()
         claims = [Claim(copy_id=match.copy, log10_p=match.log10_p) for match in finding.matches]
@@ -69,12 +81,10 @@ class Case:
             if new:
                 ledger.append(key, [Disclosure(**shown[c].subject(), copy_id=c) for c in new])
             staged.chmod(0o600)
-            write_atomically(path, staged, replace=force)
+            publish(path, staged, force)
         secret = {each for each in shown.values() if SCHEMES[each.scheme].kind != "document"}
         others = len(set().union(*(_sharing(ledger, each) for each in secret)) - shown.keys())
-        return Evidence(
-            str(path), key.public.fingerprint, others, bool(secret), bool(self.original)
-        )
+        return Evidence(path, key.public.fingerprint, others, bool(secret), bool(self.original))
 
     def _add_copy(self, members: dict[str, bytes | Path], ledger: Ledger, claim: Claim) -> Patterns:
         key, draw = self.home.key(), ledger.find(Draw, copy_id=claim.copy_id)[0]
@@ -108,6 +118,7 @@ class Case:
             np.save(file := io.BytesIO(), self.suspect)
             members["suspect.npy"] = file.getvalue()
             return "suspect.npy"
+        assert not isinstance(self.suspect, Item)
         if self.suspect and not (
             self.suspect.is_file() and sha256_of(self.suspect) == finding.sha256
         ):
@@ -117,7 +128,8 @@ class Case:
         return _add(members, "suspect", self.suspect) if self.suspect else None
 
 
-def _add(members: dict[str, bytes | Path], stem: str, path: Path) -> str:
+def _add(members: dict[str, bytes | Path], stem: str, path: Path | Item) -> str:
+    assert isinstance(path, Path)
     suffix = path.suffix.lower()
     name = stem + (suffix if re.fullmatch(r"\.[a-z0-9]+", suffix) and suffix != ".npy" else "")
     members[name] = path
@@ -127,7 +139,7 @@ def _add(members: dict[str, bytes | Path], stem: str, path: Path) -> str:
 def _sharing(ledger: Ledger, patterns: Patterns) -> set[str]:
     """The issued copies that were made with these patterns."""
     source = None if patterns.source == SHARED else patterns.source
-    issues = ledger.find(Issue, name=patterns.name, source=source)
+    issues = ledger.listed(name=patterns.name, source=source)
     kind = SCHEMES[patterns.scheme].kind
     alike = (each for each in issues if SCHEMES[each.scheme].kind == kind)
     return {each.copy_id for each in alike if each.generation == patterns.generation}

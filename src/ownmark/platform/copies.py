@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ownmark.errors import RefusedError
 
@@ -26,6 +26,7 @@ class Copy:
     # Of a document, as it is marked: each page's share of marked glyphs, and what to know of fonts.
     pages: Sequence[float | None] = field(default=(), compare=False)
     notes: Sequence[str] = field(default=(), compare=False)
+    kept: bool = field(default=False, compare=False)  # whether an earlier run had made it
 
     @classmethod
     def of(cls, issue: "Issue", model: Any = None) -> "Copy":
@@ -44,7 +45,13 @@ class Copy:
         )
 
     @property
+    def outcome(self) -> str:
+        return "kept" if self.kept else "made"
+
+    @property
     def summary(self) -> str:
+        if self.kept:
+            return f"{self.recipient}: {self.output}, made earlier"
         quality = self.quality
         if "glyphs" in quality:
             pages = f"{quality['pages']:.0f} page{'s' * (quality['pages'] != 1)}"
@@ -65,8 +72,8 @@ class Copy:
         return f"{text}, 'WM' {quality['wm_rate']:.1%}" if "wm_rate" in quality else text
 
     def to_dict(self) -> dict[str, Any]:
-        stated = {key: value for key, value in vars(self).items() if key != "model" and value != ()}
-        return {"schema": 1} | stated
+        unsaid = {"model", *(key for key in ("pages", "notes", "kept") if not vars(self)[key])}
+        return {"schema": 1} | {k: value for k, value in vars(self).items() if k not in unsaid}
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,9 @@ class Failure:
     source: str
     recipient: str | None
     reason: str
+    run_id: str | None = None
+
+    outcome: ClassVar[str] = "failed"
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": 1, **vars(self), "copy": None, "output": None}

@@ -16,7 +16,7 @@ from ownmark.registry import folders
 
 if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
-    from ownmark.registry.runs import Runs
+    from ownmark.registry.runs import Run, Runs
     from ownmark.registry.store import Store
 
 KEY_FILE = "key"
@@ -32,6 +32,7 @@ class Home:
         self._key_file = self.path / KEY_FILE
         self._tracking_uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
         self._run_id = run_id
+        self.in_batch: tuple[Run, int] | None = None  # its run, and this suspect's number
         self.kept: dict[str, Any] = {}  # what one job unsealed, for the next
 
     @cached_property
@@ -53,6 +54,11 @@ class Home:
         other.runs = Runs(self.store, run_id)
         return other
 
+    def within(self, run: "Run", number: int) -> "Home":
+        other = copy.copy(self)
+        other.in_batch = run, number
+        return other
+
     @property
     def has_key(self) -> bool:
         return self._key_file.exists()
@@ -71,7 +77,8 @@ class Home:
 
     def report(self, run_id: str) -> Path:
         """Where a report that shows a document is kept."""
-        return self.path / "reports" / f"{run_id}.html"
+        number = f"-{self.in_batch[1]}" if self.in_batch else ""
+        return self.path / "reports" / f"{run_id}{number}.html"
 
     def key(self) -> Key:
         try:

@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,9 @@ from scipy.spatial import KDTree
 
 from ownmark.errors import DataError
 from ownmark.media.brightness import Plane
+from ownmark.media.listing import Listing
 from ownmark.media.pdf import opening
+from ownmark.media.sources import Item
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
 from ownmark.platform.verifying import require_copies
@@ -62,9 +63,9 @@ def tune(home: Home, scans: Sequence[str | os.PathLike[str]], password: str | No
     decoder, seen = shelf.decoder()
     cells: list[Plane] = []
     bits: list[NDArray[np.uint8]] = []
-    for scan in (each for given in scans for each in suspects.expand(os.fspath(given))):
-        count = len(bits)
-        for _, picture in _pictures(scan, password):
+    for item in Listing.of(scans).items:
+        count, scan = len(bits), item.label
+        for _, picture in _pictures(item, password):
             hits = examine(shelf, Pages(scan, [(0, picture)], 1), DEFAULT_ALPHA).hits
             if len(hits) == 1 and (page := _upright(blind.cut(picture), hits[0])):
                 rows, labels = _labelled(shelf, hits[0], page)
@@ -98,15 +99,14 @@ def tune(home: Home, scans: Sequence[str | os.PathLike[str]], password: str | No
     return Tuning(glyphs, tuned.held_out, tuned.before, tuned.after, kept, run.id)
 
 
-def _pictures(scan: str, password: str | None) -> Iterator[tuple[int, Plane]]:
-    label = suspects.describe(scan)
-    if kind_of(scan) == "document":
-        content = opening.content_of(Path(scan).expanduser(), label)
-        with of_pdf(content, label, password) as suspect:
-            yield from suspect.pictures
-    else:
-        with opened(scan) as (picture, _):
-            yield from of_picture(picture, label).pictures
+def _pictures(item: Item, password: str | None) -> Iterator[tuple[int, Plane]]:
+    with item.fetched() as scan:
+        if kind_of(scan) == "document":
+            with of_pdf(opening.content_of(scan.path, scan.label), scan.label, password) as suspect:
+                yield from suspect.pictures
+        else:
+            with opened(scan) as (picture, _):
+                yield from of_picture(picture, scan.label).pictures
 
 
 def _upright(pages: Iterator[blind.Page], hit: Hit) -> blind.Page | None:

@@ -1,31 +1,30 @@
 """The Python interface. The command line is a thin layer over it."""
 
+import inspect
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ownmark.errors import UsageError, require
-from ownmark.platform import recipients
+from ownmark.errors import require
+from ownmark.media import buckets
+from ownmark.media.sources import File
+from ownmark.platform import crews, recipients
 from ownmark.platform.copies import Copy, Failure, IncompleteError
 from ownmark.platform.home import Home
-from ownmark.platform.kinds import kind_of
+from ownmark.platform.kinds import fetched, kind_of, refuse_for
 from ownmark.platform.marking import Order
-from ownmark.schemes import SCHEMES, Kind, check_scheme, scheme_for
+from ownmark.schemes import check_scheme, scheme_for
 from ownmark.significance import DEFAULT_ALPHA, check_alpha
 
 if TYPE_CHECKING:
     from ownmark.datasets.stated import Data
+    from ownmark.platform.doctor import Check
     from ownmark.platform.marking.in_training import Lesson
     from ownmark.platform.training import Trained
     from ownmark.platform.tuning import Tuning
     from ownmark.registry.gate import Decision
     from ownmark.verifiers.findings import Finding
-
-
-def _refuse_for(kind: Kind, **options: object) -> None:
-    if given := [name for name, value in options.items() if value is not None]:
-        raise UsageError(f"--{given[0].replace('_', '-')} is not for {kind}s.")
 
 
 class Vault:
@@ -115,50 +114,26 @@ class Vault:
         password: str | None = None,
         font: str | os.PathLike[str] | None = None,
         tsa: str | None = None,
+        column: str | int | None = None,
+        jobs: int | None = None,
+        ray: str | None = None,
+        csv: str | os.PathLike[str] | None = None,
     ) -> Iterator[Copy | Failure]:
         """Yield each recipient's copy, or why there is none, as it is finished.
 
-        `source` is an image, a PDF or a text, or a model: live, a file or an MLflow URI.
-        It is never changed. `out` is a path or models:/NAME, and may hold {to}, {name} and
-        {file}.
+        `source` is an image, a PDF or a text; a model, live, as a file or at an MLflow URI; or a
+        batch: a folder, a glob, a zip or a list. It is never changed. `out` is a path, an s3://
+        URL or models:/NAME, and may hold {to}, {name}, {file} and {stem}.
         """
         check_scheme(scheme)
-        kind = kind_of(source)
+        from ownmark.platform.marking.request import Request
+
         tsa = tsa or os.environ.get("OWNMARK_TSA")
-        order = Order(recipients.resolve(to), name, out, scheme_for(kind, scheme), force, tsa)
-        if message is not None and not SCHEMES[order.scheme].message:
-            raise UsageError(
-                f"{order.scheme} cannot carry a --message. For an image, add --scheme rdwt."
-            )
-        if kind != "model":
-            _refuse_for(
-                kind, data=data, lr=lr, factory=factory, layout=layout, size=size, scale=scale
-            )
-            _refuse_for(kind, target=target)
-        if kind != "image":
-            _refuse_for(kind, bands=bands, max_change=max_change)
-        if kind == "document":
-            from ownmark.platform.marking.documents import mark_document
-
-            face = None if font is None else os.fspath(font)
-            return mark_document(self._home, source, password, face, order)
-        _refuse_for(kind, font=font)
-        if kind == "image":
-            if not isinstance(source, str | os.PathLike):
-                raise UsageError(
-                    "An image is marked from file to file. Save it, and give its path."
-                )
-            from ownmark.platform.marking.images import mark_image
-
-            return mark_image(self._home, source, bands, max_change, message, order)
-
-        from ownmark.datasets.stated import Stated
-        from ownmark.platform.marking.models import ModelOptions, mark_model
-        from ownmark.schemes.trigger.embedding import DEFAULT_LR
-
-        stated = Stated.parse(layout, size, channels, scale)
-        options = ModelOptions(factory, stated, target, max_drop, DEFAULT_LR if lr is None else lr)
-        return mark_model(self._home, source, data, options, order)
+        order = Order(recipients.resolve(to, column), name, out, scheme or "", force, tsa)
+        stated = {"layout": layout, "size": size, "channels": channels, "scale": scale}
+        of_files = scheme, message, password, font, bands, max_change
+        of_models = data, target, max_drop, lr, factory, stated
+        return Request(self._home, *of_files, *of_models, jobs, ray, csv).results(source, order)
 
     def lesson(
         self,
@@ -219,6 +194,10 @@ class Vault:
         """
         check_scheme(scheme)
         check_alpha(alpha)
+        if buckets.is_object(suspect) or buckets.is_object(original):
+            given = {name: value for name, value in locals().items() if name != "self"}
+            with fetched(suspect) as given["suspect"], fetched(original) as given["original"]:
+                return self.verify(**given)
         from ownmark.platform.verifying import Inquiry
 
         kind = kind_of(suspect)
@@ -233,7 +212,7 @@ class Vault:
         if kind == "document":
             from ownmark.platform.verifying.documents import verify_document
 
-            return verify_document(self._home, suspect, inquiry, password)
+            return verify_document(self._home, File.of(suspect), inquiry, password)
         if kind == "image":
             from ownmark.platform.verifying.images import verify_image
 
@@ -248,20 +227,31 @@ class Vault:
         options = ModelOptions(data, loading, batch_size, early_stop, reserve)
         return verify_model(self._home, suspect, inquiry, options)
 
-    def suspects(
+    def verify_each(
         self,
-        location: str | os.PathLike[str],
+        suspects: Any,
         *,
-        name: str | None = None,
-        scheme: str | None = None,
-    ) -> "list[str]":
-        """What there is to verify under a folder. Anything else stands for itself."""
-        from ownmark.platform.verifying import has_copies
-        from ownmark.verifiers.suspects import expand
+        jobs: int | None = None,
+        ray: str | None = None,
+        csv: str | os.PathLike[str] | None = None,
+        force: bool = False,
+        **options: Any,
+    ) -> "Iterator[Finding]":
+        """Yield a finding for each suspect in a folder, a glob, a zip or a list, in order.
 
-        return expand(
-            os.fspath(location), lambda: has_copies(self._home.ledger(), "document", name, scheme)
-        )
+        It takes the options of `verify`. What cannot be tested gets the verdict `error`.
+        """
+        stated = inspect.signature(self.verify).bind(None, **options)
+        stated.apply_defaults()
+        check_scheme(stated.arguments["scheme"])
+        check_alpha(stated.arguments["alpha"])
+        crews.check(jobs, ray)
+        from ownmark.platform.verifying.request import findings
+
+        def verify(home: Home, suspect: Any) -> "Finding":
+            return Vault(home).verify(suspect, **options)
+
+        return findings(self._home, suspects, stated.arguments, verify, jobs, ray, csv, force)
 
     def stress(
         self,
@@ -287,7 +277,7 @@ class Vault:
             words = [only] if isinstance(only, str) else only
             options = StressOptions(data, target, factory, others, words)
             return stress_model(self._home, copy, alpha, options)
-        _refuse_for(kind, data=data, target=target, others=others or None, only=only or None)
+        refuse_for(kind, data=data, target=target, others=others or None, only=only or None)
         from ownmark.platform.stressing import edits
 
         if kind == "document":
@@ -314,12 +304,16 @@ class Vault:
 
         return decide(self._home, model)
 
+    def doctor(self) -> "Iterator[Check]":
+        """Check the key, the store, every signature and sealed file, and the extras."""
+        from ownmark.platform.doctor import checks
+
+        return checks(self._home)
+
     def list(
         self, *, to: str | None = None, name: str | None = None, copy: str | None = None
     ) -> list[Copy]:
         """The copies issued, oldest first."""
-        from ownmark.registry.records import Issue
-
         recipient, name = to and recipients.tidy(to), name and recipients.tidy(name, "name")
-        found = self._home.ledger().find(Issue, recipient=recipient, name=name, copy_id=copy)
+        found = self._home.ledger().listed(recipient=recipient, name=name, copy_id=copy)
         return [Copy.of(issue) for issue in found]

@@ -55,7 +55,7 @@ def draw(
     """
     scope = SHARED if SCHEMES[scheme].kind == "image" else source
     base = SCHEMES[scheme].patterns
-    with ledger.exclusive():
+    with ledger.exclusive(source):
         fresh: list[Record] = []
         sealed = {}
         where = {"name": name, "scheme": base, "source": scope}

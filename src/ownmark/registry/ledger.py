@@ -6,8 +6,9 @@ owner's signature, names the entries before it, and the vault remembers the newe
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,12 +20,8 @@ from ownmark.errors import LedgerError, StoreError, VaultError, cause
 from ownmark.keys import Key, PublicKey
 from ownmark.media.files import write_atomically
 from ownmark.registry.folders import OWNER_FILE
-from ownmark.registry.index import Index
-from ownmark.registry.records import (
-    Entry,
-    Record,
-    Sealed,
-)
+from ownmark.registry.index import Bookmark, Index
+from ownmark.registry.records import Entry, Issue, Record, Sealed
 from ownmark.registry.store import Store
 
 R = TypeVar("R", bound=Record)
@@ -35,6 +32,7 @@ _ENTRY_FILE = "entry.json"
 _SIGNATURE_FILE = "entry.sig"
 _ENTRY_TAG = "ownmark.entry"
 _SIGNED_AS = b"ownmark ledger entry\n"
+_PAGE, _ENTRIES_KEPT = 100, 32
 
 
 class Memory(BaseModel, frozen=True):
@@ -60,60 +58,73 @@ def _stated(kind: type[R], where: Mapping[str, str | None]) -> dict[str, str]:
 class Ledger:
     def __init__(self, store: Store, owner: PublicKey, home: Path, *, create: bool = False) -> None:
         self._store, self.owner, self._home = store, owner, home
-        self._index = Index(home / "index.db")
         self._lock = FileLock(home / "ledger.lock")
-        self._runs: dict[str, RunInfo] = {}
-        self._read: dict[str, Entry] = {}
+        self._entry = lru_cache(_ENTRIES_KEPT)(self._entry_at)
+        self._run = lru_cache(_PAGE)(self._run_of)
         with self._lock:
             self._experiment = self._locate(create)
+            self.index = Index(home / "index.db")
             try:
                 self._catch_up()
             except sqlite3.DatabaseError:
-                (home / "index.db").unlink()
+                self.index.clear()
                 self._catch_up()
 
     def find(self, kind: type[R], **where: str | None) -> list[R]:
         """Records, oldest first, each read from MLflow under its signature."""
-        places = self._index.find(**_stated(kind, where))
-        records = (self._entry(digest).records[position] for digest, position in places)
-        return [record for record in records if isinstance(record, kind)]
+        return [record for _, record in self.since(0, kind, **where)]
+
+    def since(self, entry: int, kind: type[R], **where: str | None) -> Iterator[tuple[int, R]]:
+        """Those that the index took in after this many entries, each with its entry's number."""
+        for place in self.index.find(_stated(kind, where), entry):
+            if isinstance(record := self._entry(place.digest).records[place.position], kind):
+                yield place.number, record
+
+    def listed(self, words: str = "", last: int = -1, **where: str | None) -> list[Issue]:
+        """As the index has them, which is quick, and enough for anything but a verdict."""
+        return self.index.issues(_stated(Issue, where), words.split(), last)
 
     def count(self, kind: type[R], **where: str | None) -> int:
-        return self._index.count(**_stated(kind, where))
+        return self.index.count(_stated(kind, where))
+
+    def names(self, scheme: str) -> list[str]:
+        return self.index.names(_stated(Issue, {"scheme": scheme}))
 
     def sealed(self, record: Sealed, part: str) -> bytes:
         """The file with the digest `part`, from the record's entry."""
-        places = self._index.find(kind=record.kind, name=record.name, source=record.source)
-        digest = next(d for d, position in places if self._entry(d).records[position] == record)
-        return self._fetch(digest, f"{part}.sealed")
+        where = {"kind": record.kind, "name": record.name, "source": record.source}
+        places = self.index.find(where)
+        own = next(p for p in places if self._entry(p.digest).records[p.position] == record)
+        return self._fetch(self._run(own.digest), f"{part}.sealed")
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Up to date with this vault's other writers, and with none until the block ends."""
-        with self._lock:
-            if not self._index.entries() <= self._runs.keys():
-                self._catch_up()
-            yield
+    def exclusive(self, source: str = "") -> AbstractContextManager[object]:
+        """No other writer of this vault appends for this source until the block ends."""
+        return self._lock
 
     def append(
         self, key: Key, records: Sequence[Record], sealed: Mapping[str, bytes] | None = None
     ) -> None:
-        with self.exclusive(), self._store.errors():
-            entry = Entry(parents=self._heads(), records=tuple(records))
+        with self._lock, self._store.errors():
+            entry = Entry(parents=self.index.heads(), records=tuple(records))
             body = entry.model_dump_json().encode()
             digest = hashlib.sha256(body).hexdigest()
             title = f"{records[-1].kind} {records[-1].name}"
             run = self._store.client.create_run(self._experiment, run_name=title).info
             for name, content in (sealed or {}).items():
-                self._store.put(run, f"{name}.sealed", content)
-            self._store.put(run, _ENTRY_FILE, body)
-            self._store.put(run, _SIGNATURE_FILE, key.sign(_SIGNED_AS + body))
+                self._store.put(run, f"{name}.sealed", content, durably=True)
+            self._store.put(run, _ENTRY_FILE, body, durably=True)
+            self._store.put(run, _SIGNATURE_FILE, key.sign(_SIGNED_AS + body), durably=True)
             # The tag commits the entry. A run that was cut off before it is no part of the ledger.
             self._store.client.set_tag(run.run_id, _ENTRY_TAG, digest, synchronous=True)
             self._store.end(run.run_id)
-            self._runs[digest] = run
-            self._index.add(digest, self._entry(digest))
+            self.index.add(digest, run.run_id, self._checked(digest, run))
             self._remember()
+
+    def entries(self) -> list[Callable[[], Entry]]:
+        """Each reads one anew under its signature. All of MLflow's list is gone through."""
+        with self._lock:
+            runs = self._catch_up(Bookmark())
+        return [partial(self._checked, digest, run) for digest, run in runs.items()]
 
     def _locate(self, create: bool) -> str:
         fingerprint, memory = self.owner.fingerprint, self._memory()
@@ -139,67 +150,79 @@ class Ledger:
             )
         return self._store.experiment_id(name)
 
-    def _catch_up(self) -> None:
-        self._runs = self._list()
-        indexed = self._index.entries()
-        for digest in self._runs:
-            if digest not in indexed:
-                self._index.add(digest, self._entry(digest, keep=False))
-        memory = self._memory()
-        expected = indexed | self._index.parents() | set(memory.heads if memory else ())
-        if missing := sorted(expected - self._runs.keys()):
+    def _catch_up(self, start: Bookmark | None = None) -> dict[str, RunInfo]:
+        """Index new entries, and see that none is missing, by listing from the bookmark on.
+
+        It stands at an offset in MLflow's list, so the loss of any earlier entry moves it.
+        """
+        start = start or self.index.bookmark()
+        runs, bookmark = self._list(start)
+        if start.token and next(iter(runs), None) != start.digest:
+            return self._catch_up(Bookmark())
+        for digest, run in runs.items():
+            if not self.index.run_of(digest):
+                self.index.add(digest, run.run_id, self._checked(digest, run))
+        heads = memory.heads if (memory := self._memory()) else ()
+        expected = self.index.expected(start.place) | {h for h in heads if not self.index.run_of(h)}
+        if missing := sorted(expected - runs.keys()):
+            if start.token:
+                return self._catch_up(Bookmark())
             raise LedgerError(
                 f"The ledger at {self._store.label} has records missing: {len(missing)} of its "
                 f"entries, {missing[0][:12]} among them. Restore the deleted runs of the "
                 f"experiment {_EXPERIMENT_PREFIX}{self.owner.fingerprint}, or the store's backup."
             )
+        self.index.settle({each: run.run_id for each, run in runs.items()}, start.place, bookmark)
         self._remember()
+        return runs
 
-    def _list(self) -> dict[str, RunInfo]:
+    def _list(self, start: Bookmark) -> tuple[dict[str, RunInfo], Bookmark]:
         runs: dict[str, RunInfo] = {}
-        token = None
+        token, bookmark = start.token, start
         while True:
             with self._store.errors():
                 page = self._store.client.search_runs(
-                    [self._experiment], order_by=["attributes.start_time ASC"], page_token=token
+                    [self._experiment],
+                    f"tags.`{_ENTRY_TAG}` != ''",
+                    max_results=_PAGE,
+                    order_by=["attributes.start_time ASC"],
+                    page_token=token,
                 )
+            if page:
+                bookmark = Bookmark(token, start.place + len(runs), page[0].data.tags[_ENTRY_TAG])
             for run in page:
-                if digest := run.data.tags.get(_ENTRY_TAG):
-                    runs.setdefault(digest, run.info)
+                runs.setdefault(run.data.tags[_ENTRY_TAG], run.info)
             if not (token := page.token):
-                return runs
+                return runs, bookmark
 
-    def _entry(self, digest: str, keep: bool = True) -> Entry:
-        if digest in self._read:
-            return self._read[digest]
-        body, signature = self._fetch(digest, _ENTRY_FILE), self._fetch(digest, _SIGNATURE_FILE)
+    def _run_of(self, digest: str) -> RunInfo:
+        with self._store.errors():
+            run: RunInfo = self._store.client.get_run(self.index.run_of(digest) or "").info
+        return run
+
+    def _entry_at(self, digest: str) -> Entry:
+        return self._checked(digest, self._run(digest))
+
+    def _checked(self, digest: str, run: RunInfo) -> Entry:
+        body, signature = self._fetch(run, _ENTRY_FILE), self._fetch(run, _SIGNATURE_FILE)
         genuine = self.owner.signed(_SIGNED_AS + body, signature)
         if not genuine or hashlib.sha256(body).hexdigest() != digest:
             raise LedgerError(
-                f"The ledger record in run {self._runs[digest].run_id} at {self._store.label} was "
+                f"The ledger record in run {run.run_id} at {self._store.label} was "
                 "tampered with or forged: its signature does not hold. Restore it from a backup."
             )
         try:
-            entry = Entry.model_validate_json(body)
+            return Entry.model_validate_json(body)
         except ValidationError as error:
             raise LedgerError("The ledger was written by a newer Ownmark. Upgrade.") from error
-        if keep:
-            self._read[digest] = entry
-        return entry
 
-    def _fetch(self, digest: str, name: str) -> bytes:
-        if digest not in self._runs:  # another process has just indexed it
-            self._runs = self._list()
+    def _fetch(self, run: RunInfo, name: str) -> bytes:
         try:
-            return self._store.get(self._runs[digest], name)
+            return self._store.get(run, name)
         except StoreError as error:
             raise LedgerError(
-                f"The ledger file {name} of run {self._runs[digest].run_id} is missing or "
-                f"cannot be read. {error}"
+                f"The ledger file {name} of run {run.run_id} is missing or cannot be read. {error}"
             ) from error
-
-    def _heads(self) -> tuple[str, ...]:
-        return tuple(sorted(self._index.entries() - self._index.parents()))
 
     def _memory(self) -> Memory | None:
         path = self._home / MEMORY_FILE
@@ -211,7 +234,8 @@ class Ledger:
     def _remember(self) -> None:
         if not (self._home / OWNER_FILE).exists():
             write_atomically(self._home / OWNER_FILE, self.owner.raw.hex().encode(), replace=True)
-        memory = Memory(owner=self.owner.fingerprint, store=self._store.label, heads=self._heads())
+        heads = self.index.heads()
+        memory = Memory(owner=self.owner.fingerprint, store=self._store.label, heads=heads)
         if memory != self._memory():
             content = memory.model_dump_json(indent=1).encode()
             write_atomically(self._home / MEMORY_FILE, content, replace=True)

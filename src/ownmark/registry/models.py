@@ -10,6 +10,7 @@ from mlflow.store.artifact.utils.models import get_model_name_and_version
 
 from ownmark.errors import ModelError, UsageError, cause
 from ownmark.media.models.base import MLFLOW
+from ownmark.registry.records import Issue
 from ownmark.registry.runs import Run
 from ownmark.registry.store import Store
 
@@ -75,3 +76,11 @@ def register(run: Run, folder: Path, artifact: str, name: str, tags: dict[str, s
         labels = {f"ownmark.{key}": value for key, value in tags.items()}
         made = client.create_model_version(name, run.artifact_uri(artifact), run.id, labels)
     return f"{PREFIX}{name}/{made.version}"
+
+
+def version_of(store: Store, issue: Issue) -> str | None:
+    """The URI that this copy was registered at, unless its run ended before that."""
+    with store.errors():
+        made = store.client.search_model_versions(f"run_id = '{issue.run_id}'")
+    own = (each for each in made if each.tags.get("ownmark.copy") == issue.copy_id)
+    return next((f"{PREFIX}{each.name}/{each.version}" for each in own), None)

@@ -1,13 +1,16 @@
 """The run that each training, marking and verification is logged in."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.entities import Run as MlflowRun
+from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 
 from ownmark.errors import StoreError
 from ownmark.registry.store import Store
@@ -60,6 +63,13 @@ class Run:
 
     def put(self, name: str, content: bytes) -> None:
         self.store.put(self._run.info, name, content)
+
+    def put_table(self, name: str, file: Path) -> None:
+        """The tag has MLflow show it, and load it, as a table."""
+        self.store.put(self._run.info, name, file)
+        listed = json.dumps([{"path": name, "type": "table"}])
+        with self.store.errors():
+            self.store.client.set_tag(self.id, MLFLOW_LOGGED_ARTIFACTS, listed, synchronous=True)
 
 
 class Runs:

@@ -1,10 +1,12 @@
 """The MLflow store, reached through a client of our own so that no global setting changes."""
 
 import os
+import posixpath
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,9 +18,11 @@ from mlflow.entities import Experiment, RunInfo, RunStatus
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from sqlalchemy.exc import SQLAlchemyError
 
-from ownmark.errors import StoreError, cause
+from ownmark.errors import OutputError, StoreError, cause
+from ownmark.media.files import write_atomically
 from ownmark.media.urls import redacted
 
 _SQLITE = "sqlite:///"
@@ -52,13 +56,19 @@ class Store:
                 self._knock()
             elif self._database:
                 self._prepare(self._database)
-            self.client = MlflowClient(uri, self.registry_uri)
+            try:
+                self.client = MlflowClient(uri, self.registry_uri)
+            except MlflowException as error:
+                if not (self.embedded and "out-of-date database schema" in str(error)):
+                    raise
+                _upgrade(embedded)
+                self.client = MlflowClient(uri, self.registry_uri)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
         try:
             yield
-        except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
+        except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, OutputError) as error:
             raise StoreError(f"MLflow at {self.label} failed: {cause(error)}") from error
 
     def find_experiment(self, name: str) -> Experiment | None:
@@ -99,16 +109,39 @@ class Store:
         # Not through the client, whose cache of these would outlive a move of the vault.
         return get_artifact_repository(self.reachable(run.artifact_uri), tracking_uri=self.uri)
 
-    def put(self, run: RunInfo, name: str, content: bytes) -> None:
-        with self.errors(), TemporaryDirectory() as folder:
-            Path(folder, name).write_bytes(content)
-            self.files(run).log_artifact(str(Path(folder, name)))
+    def put(self, run: RunInfo, name: str, content: bytes | Path, *, durably: bool = False) -> None:
+        with self.errors(), ExitStack() as stack:
+            files = self.files(run)
+            local = _folder_of(files)
+            folder = local or Path(stack.enter_context(TemporaryDirectory()))
+            write_atomically(folder / name, content, replace=True, durably=durably and bool(local))
+            if not local:
+                files.log_artifact(str(folder / name), posixpath.dirname(name) or None)
 
     def get(self, run: RunInfo, name: str) -> bytes:
-        with self.errors(), TemporaryDirectory() as folder:
-            # Not `download_artifacts`, which lists the run and draws a progress bar each time.
-            self.files(run)._download_file(name, str(Path(folder, name)))
-            return Path(folder, name).read_bytes()
+        with self.errors():
+            if folder := _folder_of(files := self.files(run)):
+                return (folder / name).read_bytes()
+            with TemporaryDirectory() as scratch:
+                # Not `download_artifacts`, which lists the run and draws a progress bar each time.
+                files._download_file(name, str(path := Path(scratch, "file")))
+                return path.read_bytes()
+
+    def check(self) -> None:
+        with self.errors():
+            self.client.search_experiments(max_results=1)
+            if self._database:
+                with closing(sqlite3.connect(self._database, timeout=60)) as connection:
+                    (found,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+                if found != "ok":
+                    raise StoreError(f"{self._database} is damaged: {found} Restore its backup.")
+
+    def finished(self, run_id: str) -> bool:
+        """One that was purged is taken to have been."""
+        try:
+            return bool(self.client.get_run(run_id).info.status == "FINISHED")
+        except MlflowException:
+            return True
 
     def end(self, run_id: str, status: str = "FINISHED") -> None:
         # Not `set_terminated`, which prints a link into the caller's standard output.
@@ -141,6 +174,10 @@ class Store:
                 _follow_move(database)
 
 
+def _folder_of(files: ArtifactRepository) -> Path | None:
+    return Path(files.artifact_dir) if isinstance(files, LocalArtifactRepository) else None
+
+
 def _artifacts_of(database: Path) -> str:
     return (database.parent / "artifacts").as_uri()
 
@@ -153,6 +190,20 @@ def _create(database: Path) -> None:
         fresh = Path(folder, database.name)
         SqlAlchemyStore(f"{_SQLITE}{fresh}", _artifacts_of(database)).engine.dispose()
         fresh.rename(database)
+
+
+def _upgrade(database: Path) -> None:
+    """A newer MLflow refuses older tables. They are migrated aside, and the old file is kept."""
+    from mlflow.store.db.utils import _upgrade_db, create_sqlalchemy_engine
+
+    with FileLock(f"{database}.lock"), TemporaryDirectory(dir=database.parent, prefix=".") as aside:
+        fresh = Path(shutil.copy(database, aside))
+        _upgrade_db(engine := create_sqlalchemy_engine(f"{_SQLITE}{fresh}"))
+        engine.dispose()
+        shutil.copy(database, f"{database}.before-upgrade")
+        # Into the same file, which MLflow's pool of connections has open.
+        with closing(sqlite3.connect(fresh)) as new, closing(sqlite3.connect(database)) as old:
+            new.backup(old)
 
 
 def _follow_move(database: Path) -> None:

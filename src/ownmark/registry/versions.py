@@ -18,7 +18,6 @@ from ownmark.media.models.files import MANIFEST
 from ownmark.registry import models
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.policy import Policy
-from ownmark.registry.records import Issue
 from ownmark.registry.store import Store
 from ownmark.schemes import schemes_of
 
@@ -67,7 +66,7 @@ def fetched(store: Store, version: ModelVersion, policy: Policy) -> Iterator[Pat
 
 def might_fit(path: Path, ledger: Ledger) -> bool:
     """False only where its signature rules out images, and the tables of marked models."""
-    issues = (issue for each in schemes_of("model") for issue in ledger.find(Issue, scheme=each))
+    issues = (issue for each in schemes_of("model") for issue in ledger.listed(scheme=each))
     widths = {issue.quality.get("columns") for issue in issues}
     try:
         with (path / MANIFEST).open("rb") as file:

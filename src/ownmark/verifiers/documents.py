@@ -49,6 +49,19 @@ class Examination:
     readings: Sequence[Reading] = ()  # what was found, whether or not it matched
 
 
+@dataclass(frozen=True)
+class Seen:
+    """What a suspect shows of the ledger's documents. No copy's bits went into it."""
+
+    suspect: Pages  # without its pictures
+    pages: list[list[Reading]]
+    areas: list[int]
+
+
+def look(library: Library, suspect: Pages) -> Seen:
+    return Seen(replace(suspect, pictures=()), *read(library, suspect))
+
+
 def read(library: Library, suspect: Pages) -> tuple[list[list[Reading]], list[int]]:
     """Each page's readings; and the area of each picture that was looked at."""
     pages: list[list[Reading]] = []
@@ -62,9 +75,13 @@ def read(library: Library, suspect: Pages) -> tuple[list[list[Reading]], list[in
     return pages, areas
 
 
-def examine(shelf: Shelf, suspect: Pages, alpha: float, schemes: int = 1) -> Examination:
+def examine(shelf: Shelf, suspect: Pages, alpha: float) -> Examination:
+    return judge(shelf, look(shelf.library, suspect), alpha)
+
+
+def judge(shelf: Shelf, seen: Seen, alpha: float, schemes: int = 1) -> Examination:
     """`schemes` counts the kinds of mark that this suspect is tested for, which share alpha."""
-    pages, areas = read(shelf.library, suspect)
+    suspect, pages, areas = seen.suspect, seen.pages, seen.areas
     tried = trials(pages)
     # Every copy of every document is counted, though the page was found without their bits.
     rule = Rule(alpha, schemes * shelf.copies * max(map(len, tried.values()), default=1))

@@ -1,8 +1,8 @@
 """Read a suspect image, and decide."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,11 @@ from ownmark.schemes.rdwt.payload import Payload
 from ownmark.schemes.rdwt.reading import Detection, detect
 from ownmark.schemes.ring import informed, likeness, reading, views
 from ownmark.schemes.ring.reading import Reading
-from ownmark.schemes.ring.template import Signs, Template, decode_address
+from ownmark.schemes.ring.search import Maps
+from ownmark.schemes.ring.template import Signs, Template, decode_address, template_of
 from ownmark.significance import DEFAULT_ALPHA, Rule, nc, score_bound
 from ownmark.verifiers.findings import Finding, Match, Verdict
+from ownmark.verifiers.rosters import Roster
 
 if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
@@ -38,25 +40,19 @@ class Target:
     """The template that all images of one name share, and the draws made with it."""
 
     name: str
-    generation: int
     template: Template
-    copies: dict[str, int]  # by scheme
-    key: Key
-    ledger: "Ledger"
-    _known: dict[tuple[str, str | None], tuple[list[Draw], Signs]] = field(default_factory=dict)
+    drawing_key: Key
+    rosters: dict[str, Roster]  # by scheme
+    copies: int  # of its name, in every generation
 
-    @property
-    def drawing_key(self) -> Key:
-        return drawing_key(self.key, self.name, self.generation)
 
-    def draws(self, scheme: str, address: str | None = None) -> tuple[list[Draw], Signs]:
-        """With their test bits. Without an address, all of them."""
-        if (scheme, address) not in self._known:
-            found = self.ledger.find(Draw, name=self.name, scheme=scheme, address=address)
-            draws = [draw for draw in dict.fromkeys(found) if draw.patterns == self.template.digest]
-            bits = np.array([self.template.test_bits(draw.key(self.key)) for draw in draws])
-            self._known[scheme, address] = draws, bits
-        return self._known[scheme, address]
+@dataclass(frozen=True)
+class Lead:
+    """Copies whose bits a suspect carries. Only the ledger can make a match of one."""
+
+    bounds: dict[str, float]  # by copy, the closest first
+    glimpse: likeness.Glimpse
+    done: Maps
 
 
 @dataclass(frozen=True)
@@ -65,6 +61,7 @@ class Examination:
     copies: int
     reading: Reading | None = None
     detection: Detection | None = None
+    lead: Lead | None = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ class _Trial:
     scores: NDArray[np.float64]
     address: str | None
     detection: Detection | None = None
-    ranked: Sequence[tuple[float, Draw, Signs]] = ()  # with corrected bounds, the closest first
+    ranked: Sequence[tuple[float, str, Signs]] = ()  # with corrected bounds, the closest first
 
     @property
     def bound(self) -> float:
@@ -88,33 +85,55 @@ class _Trial:
         return self.detection.payload.message if self.detection and self.detection.payload else None
 
     def against(self, address: str | None, rule: Rule) -> "_Trial":
-        draws, bits = self.target.draws(self.scheme, address)
-        if not draws:
+        roster = self.target.rosters[self.scheme]
+        rows = roster.at(address) if address else roster.closest(self.scores, _SCORED)
+        if not len(rows):
             return self
-        rows = np.argsort(-np.einsum("cb,b->c", bits, self.scores))[:_SCORED]
-        bounds = rule.corrected(score_bound(bits[rows], self.scores)).tolist()
+        copies, bits = roster.copies(rows)
+        order = np.argsort(-(bits @ self.scores), kind="stable")
+        bounds = rule.corrected(score_bound(bits[order], self.scores)).tolist()
         return replace(
-            self, ranked=[(p, draws[r], bits[r]) for p, r in zip(bounds, rows, strict=True)]
+            self, ranked=[(p, copies[n], bits[n]) for p, n in zip(bounds, order, strict=True)]
         )
 
 
-def load_targets(
-    key: Key, ledger: "Ledger", name: str | None = None, scheme: str | None = None
-) -> list[Target]:
+def templates(key: Key, ledger: "Ledger", name: str | None = None) -> dict[Patterns, Template]:
     """Newest first."""
-    targets = []
-    for record in dict.fromkeys(reversed(ledger.find(Patterns, name=name, scheme="ring"))):
-        schemes = [scheme] if scheme else schemes_of("image")
-        counts = {each: ledger.count(Draw, name=record.name, scheme=each) for each in schemes}
-        if copies := {each: count for each, count in counts.items() if count}:
-            template = Template(unseal(key, ledger, record))
-            targets.append(Target(record.name, record.generation, template, copies, key, ledger))
-    return targets
+    records = reversed(ledger.find(Patterns, name=name, scheme="ring"))
+    return {record: template_of(unseal(key, ledger, record)) for record in records}
+
+
+def load_targets(
+    key: Key,
+    ledger: "Ledger",
+    name: str | None = None,
+    scheme: str | None = None,
+    kept: dict[str, Any] | None = None,
+) -> list[Target]:
+    """`kept` holds the last ones. The ledger only grows, so the same counts give the same."""
+    schemes, kept = [scheme] if scheme else schemes_of("image"), {} if kept is None else kept
+    state = key, name, scheme, [ledger.count(Draw, name=name, scheme=each) for each in schemes]
+    if kept.get("targets", [None])[0] != state:
+        targets = []
+        for record, template in templates(key, ledger, name).items():
+            rosters = {
+                s: r for s in schemes if (r := Roster.load(key, ledger, record, template, s))
+            }
+            # Counted after the rosters are read, so that none holds a copy which is not counted.
+            copies = sum(ledger.count(Draw, name=record.name, scheme=each) for each in schemes)
+            own = drawing_key(key, record.name, record.generation)
+            targets += [Target(record.name, template, own, rosters, copies)] * bool(rosters)
+        kept["targets"] = state, targets
+    return list(kept["targets"][1])
 
 
 def examine(
-    key: Key,
-    ledger: "Ledger",
+    key: Key, ledger: "Ledger", targets: Sequence[Target], picture: Picture, label: str, **how: Any
+) -> Examination:
+    return confirmed(key, ledger, search(targets, picture, label, **how))
+
+
+def search(
     targets: Sequence[Target],
     picture: Picture,
     label: str,
@@ -124,11 +143,13 @@ def examine(
     quickly: bool = False,
     schemes: int = 1,
 ) -> Examination:
-    """`original` must be known to be unmarked: subtracting a copy would inject its bits.
+    """All that needs no ledger. It names nobody: a lead is inconclusive until it is confirmed.
 
-    `schemes` counts the kinds of mark that this suspect is tested for, which share alpha.
+    `original` must be known to be unmarked: subtracting a copy would inject its bits. `schemes`
+    counts the kinds of mark that this suspect is tested for, which share alpha.
     """
-    copies = sum({each.name: sum(each.copies.values()) for each in targets}.values())
+    most = {each.name: each.copies for each in sorted(targets, key=lambda each: each.copies)}
+    copies = sum(most.values())
     # Every copy and alignment is counted before any is scored, even if an address picks one.
     alignments = reading.ALIGNMENTS + (informed.ALIGNMENTS if original else 0)
     rule = Rule(alpha, schemes * copies * alignments)
@@ -142,10 +163,12 @@ def examine(
             break
 
     finding = Finding(label, Verdict.NO_MATCH, alpha, scores={"candidates": rule.candidates})
-    trials = [trial for trial in trials if trial.ranked]
+    trials, lead = [trial for trial in trials if trial.ranked], None
     best = min(trials, key=lambda trial: trial.bound, default=None)
     if best and rule.accuses(best.bound):
-        finding = _accuse(key, ledger, _scored(finding, best), best, rule)
+        bounds = {copy: bound for bound, copy, _ in best.ranked if rule.accuses(bound)}
+        lead = Lead(bounds, likeness.Glimpse.of(best.reading), best.reading.done)
+        finding = replace(_scored(finding, best), verdict=Verdict.INCONCLUSIVE)
     elif found := [trial for trial in trials if trial.reading.found or trial.message is not None]:
         bound = best.bound if best else 0
         best = max(found, key=lambda trial: (trial.message is not None, trial.reading.chips.pilot))
@@ -161,7 +184,13 @@ def examine(
                 f"means something from {READABLE_SIDE}x{READABLE_SIDE} up."
             )
         return Examination(finding, copies)
-    return Examination(finding, copies, best.reading, best.detection)
+    return Examination(finding, copies, best.reading, best.detection, lead)
+
+
+def confirmed(key: Key, ledger: "Ledger", examination: Examination) -> Examination:
+    if not (lead := examination.lead):
+        return examination
+    return replace(examination, finding=_accuse(key, ledger, examination.finding, lead), lead=None)
 
 
 def message_by_key(key: Key, name: str, picture: Picture) -> Payload | None:
@@ -206,7 +235,7 @@ def readings_of(
 def _score(target: Target, each: Reading, rule: Rule) -> _Trial:
     """The copy at either scheme's address if it reads cleanly, or else the closest of them all."""
     trials = []
-    for scheme in target.copies:
+    for scheme in target.rosters:
         if scheme == "ring":
             trial = _Trial(
                 target, each, scheme, each.chips.test, decode_address(each.chips.address).hex()
@@ -245,30 +274,29 @@ def _scored(finding: Finding, trial: _Trial) -> Finding:
     )
 
 
-def _accuse(key: Key, ledger: "Ledger", finding: Finding, trial: _Trial, rule: Rule) -> Finding:
+def _accuse(key: Key, ledger: "Ledger", finding: Finding, lead: Lead) -> Finding:
     matches, doubts, compared = [], [], []
-    for bound, draw, _ in trial.ranked:
-        if not rule.accuses(bound):
-            break
-        issues = ledger.find(Issue, copy_id=draw.copy_id)
-        if not issues:
-            doubts.append(f"It reads as copy {draw.copy_id} would, but that copy was never issued.")
+    for copy, bound in lead.bounds.items():
+        # The index only says where to look. The id and the recipient are those that were signed.
+        issue = next((i for i in ledger.find(Issue, copy_id=copy) if i.copy_id == copy), None)
+        if not issue:
+            doubts.append(f"It reads as copy {copy} would, but that copy was never issued.")
             continue
-        source = ledger.find(Original, name=draw.name, source=draw.source)[0]
-        alike = likeness.Thumbnail(unseal(key, ledger, source)).likeness(trial.reading)
+        source = ledger.find(Original, name=issue.name, source=issue.source)[0]
+        alike = likeness.Thumbnail(unseal(key, ledger, source)).likeness(lead.glimpse)
         if alike is not None and alike < likeness.ALIKE:
             doubts.append(
-                f"It carries the mark of copy {draw.copy_id}, but shows different content from "
+                f"It carries the mark of copy {copy}, but shows different content from "
                 "the picture that was marked. Somebody may have moved the mark onto it."
             )
             continue
-        matches.append(Match(draw.recipient, draw.copy_id, bound, issues[0].origin))
+        matches.append(Match(issue.recipient, copy, bound, issue.origin))
         compared.append((source, alike))
     if not matches:
         return finding.doubted(doubts[0])
 
     source, alike = compared[0]
-    scores = {**finding.scores, **trial.reading.geometry(source.step)}
+    scores = {**finding.scores, **reading.geometry(lead.done / source.step)}
     finding = replace(finding, verdict=Verdict.MATCH, matches=tuple(matches), scores=scores)
     if alike is None:
         return finding.noted(

@@ -1,5 +1,6 @@
 """The ledger's documents, each part unsealed when it is first needed."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,19 @@ if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
 
 _LAYOUTS_KEPT = 8
+
+
+@dataclass
+class _Layouts:
+    packed: list[bytes]
+
+    def __call__(self, document: int) -> Layout:
+        return _layout_of(self.packed[document])
+
+
+@lru_cache(_LAYOUTS_KEPT)
+def _layout_of(packed: bytes) -> Layout:
+    return record.unpacked(Layout, packed)
 
 
 @dataclass
@@ -52,6 +66,13 @@ class Shelf:
 
         indexes = (self._part(n, each.index) for n, each in enumerate(self.manifests))
         return Library([record.unpacked(Index, each) for each in indexes], layout)
+
+    def portable(self) -> Library:
+        """For a worker, which has no ledger to unseal from."""
+        packed = [self._part(n, each.layout) for n, each in enumerate(self.manifests)]
+        library = copy(self.library)
+        library.layout = _Layouts(packed)
+        return library
 
     def master(self, document: int) -> bytes:
         return self._part(document, self.manifests[document].master)

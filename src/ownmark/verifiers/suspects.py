@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import ModelError, UnsafeModelError, UsageError, cause
-from ownmark.media import forms, urls
+from ownmark.media import urls
 from ownmark.media.classifier import Classifier
 from ownmark.media.files import sha256_of
-from ownmark.media.models import files, live
+from ownmark.media.models import live
 from ownmark.media.models.files import ModelFile
+from ownmark.media.sources import File
 from ownmark.registry.records import Issue
 from ownmark.schemes import SCHEMES
 from ownmark.verifiers import sandbox as sandboxes
@@ -34,29 +35,9 @@ class Suspect:
 
 def describe(thing: Any) -> str:
     if isinstance(thing, str | os.PathLike):
-        location = os.fsencode(thing).decode(errors="replace")
+        location = File.of(thing).label
         return urls.redacted(location) if urls.is_endpoint(location) else location
     return f"<{getattr(thing, '__name__', type(thing).__name__)}>"
-
-
-def expand(location: str, pdfs: Callable[[], bool] = lambda: True) -> list[str]:
-    """The models, images and PDFs under a folder; anything else stands for itself.
-
-    `pdfs` is asked whether they are wanted, if there are any.
-    """
-    if not location or not os.path.isdir(location):  # noqa: PTH112 (a URL can be too long a path)
-        return [location]
-    found, suffixes = [], (*files.SUFFIXES, *forms.FORM_OF_SUFFIX, ".pdf")
-    for folder, folders, names in os.walk(location):
-        if files.is_model_folder(names):
-            found.append(folder)
-            folders.clear()
-        else:
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            visible = (name for name in names if not name.startswith("."))
-            found += [str(Path(folder, n)) for n in visible if n.lower().endswith(suffixes)]
-    others = [each for each in found if not each.lower().endswith(".pdf")]
-    return sorted(found if others == found or pdfs() else others) or [location]
 
 
 def fetch(location: str | os.PathLike[str], store: "Store | None", scratch: Path) -> Path:

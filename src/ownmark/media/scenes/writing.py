@@ -25,18 +25,6 @@ Edit = Callable[[Window, Array, NDArray[np.bool_] | None], None]
 _WINDOW_SAMPLES = 8_000_000
 _STRUCTURE = ("PREDICTOR", "NBITS", "JPEG_QUALITY", "WEBP_LEVEL", "MAX_Z_ERROR")
 _NOT_TAGS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "RPC", "xml:")
-_SIDECARS = (
-    ".tfw",
-    ".tifw",
-    ".wld",
-    ".prj",
-    ".xml",
-    ".aux.xml",
-    ".rpb",
-    ".imd",
-    "_rpc.txt",
-    ".msk",
-)
 
 
 def rewrite(scene: Scene, path: Path, edit: Edit) -> None:
@@ -84,17 +72,6 @@ def _edited(scene: Scene, edit: Edit, masked: bool) -> Iterator[tuple[Any, Array
                 job, edited = waiting.popleft()
                 job.result()
                 yield edited
-
-
-def sidecars(source: Path, output: Path) -> dict[Path, Path]:
-    """Each file that describes the source, by where its copy goes. An overview shows pixels."""
-    found = {}
-    for beside in source.parent.iterdir():
-        for ours, theirs in ((source.name, output.name), (source.stem, output.stem)):
-            ending = beside.name.removeprefix(ours)
-            if ending != beside.name and ending.lower() in _SIDECARS and beside.is_file():
-                found[output.with_name(theirs + ending)] = beside
-    return found
 
 
 def _layout(source: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import typer
 
 from ownmark.platform.cli.audit import audit
 from ownmark.platform.cli.demo import demo
+from ownmark.platform.cli.doctor import doctor
 from ownmark.platform.cli.listing import list_copies
 from ownmark.platform.cli.mark import mark
 from ownmark.platform.cli.registry import gate, serve, worker
@@ -25,7 +26,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
 )
-for verb in (demo, train, mark, verify, audit, stress, tune, gate, serve, worker):
+for verb in (demo, train, mark, verify, audit, stress, tune, gate, serve, worker, doctor):
     app.command()(verb)
 app.command("list")(list_copies)
 

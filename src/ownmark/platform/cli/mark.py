@@ -1,25 +1,44 @@
+from collections import Counter
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ownmark.platform.cli.options import DOCUMENTS, MODELS, Factory, Json, Password, Samples, Target
+from ownmark.platform.cli.options import (
+    DOCUMENTS,
+    MODELS,
+    Csv,
+    Factory,
+    Jobs,
+    Json,
+    Password,
+    Ray,
+    Samples,
+    Target,
+)
 
 _INPUT = "The model's input (found by trying it, unless stated)"
+_FEW = 3  # results, which need no total
 
 
 def mark(
-    source: Annotated[
-        str,
-        Argument(help="A photo, a scene, a PDF, a .txt, or a model's file, folder or MLflow URI."),
+    sources: Annotated[
+        list[str],
+        Argument(
+            help="Photos, scenes, PDFs, texts or models: as files, folders, globs, zips, "
+            "s3:// URLs or MLflow URIs."
+        ),
     ],
     data: Samples = None,
     target: Target = None,
     to: Annotated[
         list[str] | None, Option(help="A recipient, or @FILE for a list. Default: public.")
     ] = None,
+    column: Annotated[
+        str | None, Option(metavar="HEADING", help="Which column of that list, or its number.")
+    ] = None,
     out: Annotated[
         str | None,
-        Option(help="A file. Default: marked/{to}/{file}, or models:/{name}-{to} for a model."),
+        Option(help="A file or s3:// URL. Default: marked/{to}/{file}, or models:/{name}-{to}."),
     ] = None,
     name: Annotated[
         str | None, Option(help="The asset's name. Default: the source's, or images.")
@@ -67,17 +86,21 @@ def mark(
         str | None,
         Option(help="A font's file or name, to set a .txt in.", rich_help_panel=DOCUMENTS),
     ] = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
+    csv: Csv = None,
     as_json: Json = False,
 ) -> None:
     """Make a traceable copy for each recipient."""
     from ownmark.platform.cli.terminal import open_vault, reporting
     from ownmark.platform.copies import Failure
 
-    failed, run_id = False, None
+    outcomes: Counter[str] = Counter()
+    source, run_id = ", ".join(sources), None
     with reporting(as_json, lambda reason: Failure(source, None, reason).to_dict()) as terminal:
         vault = open_vault()
         for result in vault.mark_each(
-            source,
+            sources,
             to or None,
             data=data,
             target=target,
@@ -98,12 +121,18 @@ def mark(
             password=password,
             font=font,
             tsa=tsa,
+            column=column,
+            jobs=jobs,
+            ray=ray,
+            csv=csv,
         ):
+            outcomes[result.outcome] += 1
+            run_id = result.run_id or run_id
             if isinstance(result, Failure):
-                failed = True
                 terminal.fail(result.to_dict(), result.reason)
             else:
-                run_id = result.run_id
                 terminal.result(result.to_dict(), result.summary)
+        if outcomes.total() > _FEW:
+            terminal.tally(outcomes)
         terminal.point_to(vault, run_id)
-    raise Exit(2 if failed else 0)
+    raise Exit(2 if outcomes[Failure.outcome] else 0)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-MODELS, ENDPOINTS, DOCUMENTS = "Models", "Endpoints", "Documents"
+MODELS, ENDPOINTS, DOCUMENTS, BATCHES = "Models", "Endpoints", "Documents", "Batches"
 
 Json = Annotated[bool, Option("--json", help="Print one JSON line per result.")]
 Alpha = Annotated[float, Option(help="Chance of a false match, per suspect.")]
@@ -31,4 +31,18 @@ Factory = Annotated[
         help="Builds the model that a bare state dict belongs to.",
         rich_help_panel=MODELS,
     ),
+]
+Jobs = Annotated[
+    int | None,
+    Option(metavar="N", help="Workers. Default: one for each core.", rich_help_panel=BATCHES),
+]
+Ray = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS", help="Use this Ray cluster. local starts one.", rich_help_panel=BATCHES
+    ),
+]
+Csv = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Write the results for a spreadsheet.", rich_help_panel=BATCHES),
 ]

@@ -3,22 +3,24 @@
 import json
 import os
 import sys
-import traceback
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import typer
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import Progress
+from rich.progress import MofNCompleteColumn, Progress
 
 from ownmark import progress
-from ownmark.errors import OwnmarkError, cause
+from ownmark.errors import explain
 from ownmark.platform.vault import Vault
 
 T = TypeVar("T")
 
+_QUIET_SECONDS = 30
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)), "?")
 
 
@@ -36,7 +38,11 @@ class Terminal:
 
     def say(self, text: str) -> None:
         """For people only. Names from outside cannot steer the terminal."""
-        if not self.as_json:
+        if self.as_json:
+            return
+        if self._errors.is_terminal and self._out.isatty():
+            self.note(text)  # above any bar
+        else:
             print(text.translate(_CONTROLS), file=self._out, flush=True)
 
     def fail(self, record: Mapping[str, Any], reason: str) -> None:
@@ -47,11 +53,23 @@ class Terminal:
         self._errors.out(text.translate(_CONTROLS), highlight=False)
 
     def track(self, steps: Sequence[T], label: str) -> Iterator[T]:
-        if not self._errors.is_terminal:
-            yield from steps
+        """A bar with the time remaining or, in a log, a line now and then."""
+        if self._errors.is_terminal:
+            columns = *Progress.get_default_columns(), MofNCompleteColumn()
+            with Progress(
+                *columns, console=self._errors, transient=True, redirect_stdout=False
+            ) as bar:
+                yield from bar.track(steps, description=escape(label))
             return
-        with Progress(console=self._errors, transient=True, redirect_stdout=False) as bar:
-            yield from bar.track(steps, description=escape(label))
+        start = told = time.monotonic()
+        for done, step in enumerate(steps):
+            if done and (now := time.monotonic()) > told + _QUIET_SECONDS:
+                left, told = timedelta(seconds=round((now - start) * (len(steps) / done - 1))), now
+                self.note(f"{label}: {done:,} of {len(steps):,}, about {left} left")
+            yield step
+
+    def tally(self, counts: Mapping[str, int]) -> None:
+        self.say(", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()))
 
     def point_to(self, vault: Vault, run_id: str | None = None) -> None:
         from shlex import quote
@@ -59,16 +77,6 @@ class Terminal:
         uri = vault.tracking_uri
         place = uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {quote(uri)}"
         self.say(f"MLflow run {run_id}: {place}" if run_id else f"MLflow: {place}")
-
-
-def explain(error: Exception) -> str:
-    if isinstance(error, OwnmarkError):
-        return str(error)
-    if isinstance(error, OSError):
-        return cause(error)
-    if os.environ.get("OWNMARK_DEBUG"):
-        traceback.print_exception(error)
-    return f"Unexpected {type(error).__name__}: {cause(error)} (OWNMARK_DEBUG=1 shows where)."
 
 
 @contextmanager

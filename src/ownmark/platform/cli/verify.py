@@ -1,3 +1,4 @@
+from collections import Counter
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -7,9 +8,12 @@ from ownmark.platform.cli.options import (
     ENDPOINTS,
     MODELS,
     Alpha,
+    Csv,
     Factory,
+    Jobs,
     Json,
     Password,
+    Ray,
 )
 
 
@@ -19,7 +23,11 @@ def _of_endpoints(metavar: str, text: str) -> object:
 
 def verify(
     suspects: Annotated[
-        list[str], Argument(help="Images, PDFs, model files, folders, MLflow URIs or URLs.")
+        list[str],
+        Argument(
+            help="Images, PDFs or models: as files, folders, globs, zips, s3:// URLs, "
+            "MLflow URIs or endpoints."
+        ),
     ],
     name: Annotated[str | None, Option(help="Test only the copies of this asset.")] = None,
     scheme: Annotated[
@@ -32,7 +40,7 @@ def verify(
     evidence: Annotated[
         str | None, Option(metavar="FILE", help="On a match, write a bundle for ownmark audit.")
     ] = None,
-    force: Annotated[bool, Option("--force", help="Replace that file.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace that file, or the --csv.")] = False,
     data: Annotated[
         str | None,
         Option(
@@ -80,83 +88,88 @@ def verify(
         Option("--blind", help="Read a whole page with no original.", rich_help_panel=DOCUMENTS),
     ] = False,
     password: Password = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
+    csv: Csv = None,
     exit_zero: Annotated[
         bool, Option("--exit-zero", help="Exit 0 on any finding, and 2 on an error.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Find out whose copy a suspect derives from."""
-    from ownmark.platform.cli.terminal import explain, open_vault, reporting
+    from ownmark.platform.cli.terminal import open_vault, reporting
     from ownmark.significance import DEFAULT_ALPHA
     from ownmark.verifiers.findings import Finding, Verdict, exit_status
 
-    def failure(suspect: str, reason: str) -> Finding:
+    def failure(reason: str) -> dict[str, object]:
         shown = alpha if 0 < alpha < 1 else DEFAULT_ALPHA
-        return Finding(suspect, Verdict.ERROR, shown, reason=reason)
+        return Finding("", Verdict.ERROR, shown, reason=reason).to_dict()
 
-    findings = []
-    with reporting(as_json, lambda reason: failure("", reason).to_dict()) as terminal:
-        from ownmark.verifiers.suspects import describe
-
+    verdicts: Counter[Verdict] = Counter()
+    run_id = None
+    with reporting(as_json, failure) as terminal:
         vault = open_vault()
-        expanded = [each for s in suspects for each in vault.suspects(s, name=name, scheme=scheme)]
         if evidence:
-            _check_evidence(evidence, expanded, blind, force)
-        for suspect in expanded:
-            try:
-                finding = vault.verify(
-                    suspect,
-                    name=name,
-                    scheme=scheme,
-                    alpha=alpha,
-                    original=original,
-                    data=data,
-                    trust=trust,
-                    factory=factory,
-                    batch_size=batch_size,
-                    early_stop=early_stop and not evidence,
-                    sandbox=sandbox,
-                    reserve=reserve,
-                    protocol=protocol,
-                    request=request,
-                    upload=upload,
-                    answer=answer,
-                    header=header or (),
-                    rate=rate,
-                    max_queries=max_queries,
-                    blind=blind,
-                    password=password,
-                )
-            except Exception as error:  # one bad suspect does not stop the others
-                finding = failure(describe(suspect), explain(error))
-                terminal.fail(finding.to_dict(), finding.headline)
-            else:
-                record, text = finding.to_dict(), finding.summary
-                if evidence and finding.matches:
-                    saved = finding.save(evidence, force=force)
-                    record, text = record | {"evidence": vars(saved)}, f"{text}\n{saved.summary}"
-                elif evidence:
-                    terminal.note(f"Nobody is named, so {evidence} was not written.")
-                terminal.result(record, text)
-            findings.append(finding)
-        if len(findings) > 1:
-            bound = len(findings) * alpha
+            _check_evidence(evidence, suspects, blind, force)
+        for finding in vault.verify_each(
+            suspects,
+            name=name,
+            scheme=scheme,
+            alpha=alpha,
+            original=original,
+            data=data,
+            trust=trust,
+            factory=factory,
+            batch_size=batch_size,
+            early_stop=early_stop and not evidence,
+            sandbox=sandbox,
+            reserve=reserve,
+            protocol=protocol,
+            request=request,
+            upload=upload,
+            answer=answer,
+            header=header or (),
+            rate=rate,
+            max_queries=max_queries,
+            blind=blind,
+            password=password,
+            jobs=jobs,
+            ray=ray,
+            csv=csv,
+            force=force,
+        ):
+            verdicts[finding.verdict] += 1
+            record, text, run_id = finding.to_dict(), finding.summary, finding.run_id or run_id
+            if finding.verdict is Verdict.ERROR:
+                terminal.fail(record, finding.headline)
+                continue
+            if evidence and finding.matches:
+                saved = finding.save(evidence, force=force)
+                record, text = record | {"evidence": vars(saved)}, f"{text}\n{saved.summary}"
+            elif evidence:
+                terminal.note(f"Nobody is named, so {evidence} was not written.")
+            elif finding.verdict is Verdict.NO_MATCH and not (finding.report or finding.notes):
+                text = text.partition("\n")[0]
+            terminal.result(record, text)
+        if (count := verdicts.total()) > 1:
+            terminal.tally({verdict.value: number for verdict, number in verdicts.items()})
             terminal.note(
-                f"{len(findings)} suspects: chance of any false match at most {bound:.2g}"
+                f"{count} suspects: chance of any false match at most {count * alpha:.2g}"
             )
-        if logged := [finding.run_id for finding in findings if finding.run_id]:
-            terminal.point_to(vault, logged[0] if len(logged) == 1 else None)
-    status = exit_status(finding.verdict for finding in findings)
+        if run_id:
+            terminal.point_to(vault, run_id)
+    status = exit_status(verdicts)
     raise Exit(0 if exit_zero and status != 2 else status)
 
 
 def _check_evidence(evidence: str, suspects: list[str], blind: bool, force: bool) -> None:
     """Before any query is spent."""
-    from pathlib import Path
+    from os.path import expanduser
 
     from ownmark.errors import UsageError
+    from ownmark.media.listing import Listing
     from ownmark.platform.marking.outputs import check_free
 
-    if len(suspects) > 1 or blind:
+    if blind or len(Listing.of(suspects).items) > 1:
         raise UsageError("--evidence takes one suspect, and does not go with --blind.")
-    check_free(Path(evidence).expanduser(), Path(suspects[0][:200]), force)
+    check_free(expanduser(evidence), suspects[0][:200], force)  # noqa: PTH111 (it may be a URL)

@@ -2,7 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ownmark.platform.crews import Crew
+
+if TYPE_CHECKING:
+    from ownmark.platform.marking.batch import Batch
 
 DEFAULT_TEMPLATE = "marked/{to}/{file}"
 
@@ -17,3 +23,5 @@ class Order:
     scheme: str
     force: bool
     tsa: str | None = None
+    crew: Crew = field(default_factory=Crew)
+    batch: "Batch | None" = None

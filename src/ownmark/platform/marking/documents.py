@@ -5,151 +5,95 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
-from math import log10
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-
-import numpy as np
 
 from ownmark import progress
-from ownmark.errors import OutputError, RefusedError, UsageError
-from ownmark.keys import Key
+from ownmark.errors import UsageError
 from ownmark.media import forms
+from ownmark.media.files import scratch_folder
 from ownmark.media.pdf import opening
-from ownmark.media.pdf.master import Master, Press, press_for
-from ownmark.media.pdf.typesetting import typeset
+from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
-from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs
-from ownmark.platform.marking.handover import Handover, Made
+from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs, printing
+from ownmark.platform.marking.handover import Handover
+from ownmark.platform.marking.tickets import Ticket, already_marked, at_a_time
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
-from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Draw, Issue, Patterns
+from ownmark.registry.records import Patterns
 from ownmark.schemes.font import record
-from ownmark.schemes.font.bits import NO_BIT, Code
 from ownmark.schemes.font.preparing import Marks, prepare
-from ownmark.verifiers import pages, suspects
-from ownmark.verifiers.documents import examine
+from ownmark.verifiers.documents import judge
 from ownmark.verifiers.shelf import Shelf
 
-_EARLIER_ALPHA, _EARLIER_PAGES = 1e-4, 2
+_EARLIER_ALPHA = 1e-4
 
 
 def mark_document(
-    home: Home, source: str | os.PathLike[str], password: str | None, font: str | None, order: Order
+    home: Home, source: File, password: str | None, font: str | None, order: Order
 ) -> Iterator[Copy | Failure]:
-    origin, path = suspects.describe(source), Path(source).expanduser()
+    origin, path, crew = source.label, source.path, order.crew
     name = tidy(order.name or path.stem, "name")
-    content = given = opening.content_of(path, origin)
-    fields = {
-        "name": name,
-        "file": path.name if path.suffix.lower() == ".pdf" else f"{path.stem}.pdf",
-    }
-    template = os.fspath(order.out or DEFAULT_TEMPLATE)
-    places = outputs.plan(template, order.recipients, fields, origin, [".pdf"], force=order.force)
-    if forms.is_plain_text(given, origin):
-        content = typeset(given, origin, font)
-    elif font is not None:
+    given = opening.content_of(path, origin)
+    handover = Handover(home, order, name, origin, hashlib.sha256(given).hexdigest())
+    suffix = path.suffix if path.suffix.lower() == ".pdf" else ".pdf"
+    fields = outputs.fields(source.folder, path.stem, suffix)
+    places = handover.plan(os.fspath(order.out or DEFAULT_TEMPLATE), fields, [".pdf"])
+    yield from handover.kept
+    if not places:
+        return
+    if font is not None and not order.batch and not forms.is_plain_text(given, origin):
         raise UsageError(f"--font is for a .txt source. {origin} keeps its own fonts.")
-    password = opening.password_needed(content, origin, password)
-    with opening.opened(content, origin, password) as pdf:
-        opening.check_limits(pdf, origin)
-        opening.check_markable(pdf, content, origin)
+    face = File.of(font) if font and Path(font).expanduser().is_file() else font
+    content, password = crew.call(printing.markable, given, origin, password, face)
 
-    ledger = home.ledger(create=True)
-    key, digest = home.key(), hashlib.sha256(content).hexdigest()
-    recorded = ledger.find(Patterns, name=name, source=digest, scheme="font")
-    if not order.force and (
-        whose := _earlier_mark(home, ledger, content, origin, password, recorded)
-    ):
-        raise RefusedError(
-            f"{origin} is already marked. {whose} A leak of a copy made from it would name "
-            "that recipient too. Mark the unmarked source, or use --force."
-        )
-    prepared = [] if recorded else prepare(content, origin, password)
+    ledger, key, digest = handover.ledger, home.key(), hashlib.sha256(content).hexdigest()
+    where = {"name": name, "source": digest, "scheme": "font"}
+    recorded = bool(ledger.count(Patterns, **where))
+    if not order.force and (whose := _earlier_mark(handover, content, password, recorded)):
+        raise already_marked(origin, whose)
+    prepared = [] if recorded else crew.call(prepare, content, origin, password)
     manifest, drawn = draws.draw(
-        key,
-        ledger,
-        name,
-        "font",
-        digest,
-        order.recipients,
-        lambda _: prepared,
-        tsa=order.tsa,
+        key, ledger, name, "font", digest, list(places), lambda _: prepared, tsa=order.tsa
     )
-    patterns = ledger.find(Patterns, name=name, source=digest, scheme="font")[0]
+    patterns = next(p for p in ledger.find(Patterns, **where) if p.digest == drawn[0].patterns)
     packed = draws.unseal(key, ledger, patterns, record.unpacked(record.Manifest, manifest).master)
-    master, marks = record.unpacked(Master, packed), record.unpacked(Marks, packed)
+    marks = record.unpacked(Marks, packed)
     for note in _told(marks):
         progress.note(note)
 
-    with (
-        home.runs.start(f"mark {path.name}") as run,
-        press_for(master, origin, password) as press,
-        TemporaryDirectory() as scratch,
-    ):
-        settings = {"source": origin, "name": name, "scheme": "font"}
-        run.log(params=settings, tags={"job": "mark", "name": name})
-        run.put("marked.json", json.dumps({"pages": marks.shares, "notes": marks.notes}).encode())
-        own = hashlib.sha256(given).hexdigest()
-        handover = Handover(key, ledger, run, "font", origin, own, order.force)
-        printer = _Printer(key, press, marks)
-
-        def make(draw: Draw) -> Made:
-            staged = Path(scratch, f"{draw.copy_id}.pdf")
-            printer.write(draw, staged)
-            return Made(draw, staged, places[draw.recipient], printer.quality)
-
-        for result in handover.in_batches(progress.track(drawn, f"Marking {path.name}"), make):
+    tickets = [Ticket(each, places[each.recipient], each.key(key)) for each in drawn]
+    with handover.run(path.name) as run, scratch_folder() as scratch:
+        if not order.batch:
+            told = {"pages": marks.shares, "notes": marks.notes}
+            run.put("marked.json", json.dumps(told).encode())
+        work = partial(printing.copies, packed, origin, password)
+        parts = crew.each(work, tickets, scratch, at_a_time(len(packed)))
+        for result in handover.deliver(run, parts, len(tickets)):
             if isinstance(result, Copy):
                 result = replace(result, pages=marks.shares, notes=marks.notes)
             yield result
 
 
-class _Printer:
-    def __init__(self, key: Key, press: Press, marks: Marks) -> None:
-        self._key, self._press = key, press
-        self._shown = marks.slots != NO_BIT
-        self._code = Code(marks.slots[self._shown])
-        glyphs = int(self._shown.sum())
-        self.quality = {
-            "pages": float(len(marks.shares)),
-            "glyphs": float(glyphs),
-            "marked": marks.share,
-            "log10_p": round(-glyphs * log10(2), 1),
-        }
-
-    def write(self, draw: Draw, staged: Path) -> None:
-        bits = np.zeros(len(self._shown), np.uint8)
-        bits[self._shown] = self._code.bits(draw.key(self._key), draw.patterns)
-        try:
-            self._press.write(bits, staged)
-            saved = self._press.read(staged)
-        except OSError as error:
-            raise OutputError(f"{staged} cannot be written: {error.strerror}.") from error
-        if saved is None or (saved != bits).any():
-            raise RefusedError("the mark does not read back from the saved file.")
-
-
 def _earlier_mark(
-    home: Home,
-    ledger: Ledger,
-    content: bytes,
-    origin: str,
-    password: str | None,
-    recorded: list[Patterns],
+    handover: Handover, content: bytes, password: str | None, recorded: bool
 ) -> str | None:
     """Whose copy a source already is, if anybody's. Far laxer than an accusation."""
-    if issues := ledger.find(Issue, sha256=hashlib.sha256(content).hexdigest()):
+    home, order = handover.home, handover.order
+    if issues := handover.ledger.listed(sha256=hashlib.sha256(content).hexdigest()):
         return f"It is the copy issued to {issues[0].recipient}."
-    shelf = Shelf.open(home.key(), ledger, None, home.kept)
+    batch = order.batch
+    shelf = batch.shelf if batch else Shelf.open(home.key(), handover.ledger, None, home.kept)
     if recorded or not shelf.copies:
         return None
-    with pages.of_pdf(content, origin, password) as suspect:
-        first = replace(suspect, pictures=islice(suspect.pictures, _EARLIER_PAGES))
-        finding = examine(shelf, first, _EARLIER_ALPHA).finding
+    suspect = content, handover.origin, password
+    if batch:
+        library = batch.once("library", lambda: order.crew.share(shelf.portable()))
+        seen = order.crew.call(printing.glance, library, *suspect)
+    else:
+        seen = printing.glance(shelf.library, *suspect)
+    finding = judge(shelf, seen, _EARLIER_ALPHA).finding
     return finding.headline if finding.matches else None
 
 

@@ -1,118 +1,190 @@
-"""The last step for a copy of any kind: record it, and only then let it appear."""
+"""One source's copies: which are still to make, and how each is recorded and then appears."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-from ownmark.errors import OutputError, OwnmarkError, RefusedError
-from ownmark.keys import Key
-from ownmark.media.files import sha256_of, write_atomically
+from ownmark import progress
+from ownmark.errors import OutputError
+from ownmark.media.files import sha256_of
 from ownmark.platform.copies import Copy, Failure
+from ownmark.platform.home import Home
+from ownmark.platform.marking import Order, outputs
+from ownmark.platform.marking.tickets import Made, Unmade
 from ownmark.registry import models
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Issue, Record, Refusal
 from ownmark.registry.runs import Run
+from ownmark.schemes import SCHEMES
 
-_BATCH_SECONDS, _BATCH_COPIES = 2, 100  # the most tags that MLflow logs at once
+_GROUP_SECONDS, _GROUP_COPIES = 2, 100
 
-
-@dataclass(frozen=True)
-class Made:
-    """A copy that has read back, and lies in a scratch folder."""
-
-    draw: Draw
-    staged: Path
-    output: str
-    quality: dict[str, float]
-    model: Any = None
-    sidecars: Mapping[Path, Path] = field(default_factory=dict)  # by where each goes
+Beside = Callable[[Made], tuple[Sequence[Record], Mapping[str, bytes]]]
+"""From the first copy of an entry, any other records and sealed files that belong in it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Handover:
-    key: Key
-    ledger: Ledger
-    run: Run
-    scheme: str
+    home: Home
+    order: Order
+    name: str
     origin: str
     origin_sha256: str | None
-    force: bool
+    message: str | None = None
+    sidecars: Callable[[str], Mapping[str, Path]] = lambda _: {}  # of an output, by where each goes
+    kept: list[Copy] = field(default_factory=list)  # made by an earlier run, and still whole
     _steps: Iterator[int] = field(default_factory=count)
 
-    def in_batches(
-        self,
-        draws: Iterable[Draw],
-        make: Callable[[Draw], Made],
-        deliver: Callable[[list[Made]], list[Copy | Failure]] | None = None,
-    ) -> Iterator[Copy | Failure]:
-        """Quick copies share a ledger entry, which takes longer to write than one of them."""
-        deliver = deliver or self.deliver
-        batch: list[Made] = []
-        due = time.monotonic() + _BATCH_SECONDS
-        for draw in draws:
-            try:
-                batch.append(make(draw))
-            except (RefusedError, OutputError) as error:
-                yield self.refuse(draw, error)
-            if batch and (time.monotonic() > due or len(batch) == _BATCH_COPIES):
-                yield from deliver(batch)
-                batch, due = [], time.monotonic() + _BATCH_SECONDS
-        if batch:
-            yield from deliver(batch)
+    @cached_property
+    def ledger(self) -> Ledger:
+        return self.order.batch.ledger if self.order.batch else self.home.ledger(create=True)
+
+    def plan(self, template: str, fields: dict[str, str], endings: Sequence[str]) -> dict[str, str]:
+        """The output of each recipient who has no copy yet."""
+        order = self.order
+        fields = fields | {"name": self.name}
+        places = outputs.plan(template, order.recipients, fields, self.origin, endings)
+        if order.batch:
+            order.batch.claims.take(self.origin, places.values())
+        for recipient, output in list(places.items()):
+            if not order.force and (copy := self._made_before(recipient, output)):
+                self.kept.append(replace(copy, kept=True))
+                del places[recipient]
+            elif not output.startswith(models.PREFIX):
+                outputs.check_free(output, self.origin, order.force)
+                for place, file in self.sidecars(output).items():
+                    if outputs.digest_at(place) != sha256_of(file):
+                        outputs.check_free(place, self.origin, order.force)
+        if not (places or order.batch or any(map(self._cut_short, {c.run_id for c in self.kept}))):
+            raise OutputError(f"{self.kept[0].output} already exists. Use --force to replace it.")
+        return places
+
+    @contextmanager
+    def run(self, title: str, **settings: object) -> Iterator[Run]:
+        batch = self.order.batch
+        with nullcontext(batch.run) if batch else self.home.runs.start(f"mark {title}") as run:
+            if not batch:
+                stated = {"source": self.origin, "name": self.name, "scheme": self.order.scheme}
+                run.log(params=stated | settings, tags={"job": "mark", "name": self.name})
+            yield run
 
     def deliver(
         self,
-        copies: Sequence[Made],
-        records: Sequence[Record] = (),
-        sealed: Mapping[str, bytes] | None = None,
-    ) -> list[Copy | Failure]:
-        """One ledger entry covers them all, with any other records that belong to them."""
-        issues = [
-            Issue(
-                **self._subject(made.draw),
-                origin=self.origin,
-                origin_sha256=self.origin_sha256,
-                output=made.output,
-                sha256=sha256_of(made.staged),
-                quality=made.quality,
-                run_id=self.run.id,
-            )
-            for made in copies
-        ]
-        self.ledger.append(self.key, [*records, *issues], sealed)
-        results = [self._publish(made, issue) for made, issue in zip(copies, issues, strict=True)]
-        issued = [result for result in results if isinstance(result, Copy)]
-        self.run.log(
-            tags={f"copy.{each.copy}": f"{each.recipient}: {each.output}" for each in issued}
+        run: Run,
+        parts: Iterable[Sequence[Made | Unmade]],
+        total: int,
+        beside: Beside = lambda _: ((), {}),
+    ) -> Iterator[Copy | Failure]:
+        """Quick copies share a ledger entry, which takes longer to write than one of them."""
+        group: list[Made | Unmade] = []
+        due = time.monotonic() + _GROUP_SECONDS
+        bar = progress.track(range(total), f"Marking {Path(self.origin).name}") if total > 1 else ()
+        next(bar := iter(bar), None)
+        for part in parts:
+            group += part
+            for _ in part:
+                next(bar, None)
+            if time.monotonic() > due or len(group) >= _GROUP_COPIES:
+                yield from self._issued(run, group, beside)
+                group, due = [], time.monotonic() + _GROUP_SECONDS
+        if group:
+            yield from self._issued(run, group, beside)
+
+    def _issued(self, run: Run, group: list[Made | Unmade], beside: Beside) -> list[Copy | Failure]:
+        """No copy appears before the ledger has it."""
+        made = [(each, self._issue(run, each)) for each in group if isinstance(each, Made)]
+        records, sealed = beside(made[0][0]) if made else ((), {})
+        new = [issue for _, issue in made if not self._recorded(issue)]
+        if records or new:
+            self.ledger.append(self.home.key(), [*records, *new], sealed)
+        outcomes = {each.draw.copy_id: self._published(run, each, issue) for each, issue in made}
+        ended = [outcomes.get(each.draw.copy_id, each) for each in group]
+        refusals = {
+            each.draw.copy_id: Refusal(**self._subject(each.draw), reason=reason)
+            for each in ended
+            if isinstance(each, Unmade)
+            for reason in [f"No copy for {each.draw.recipient}: {each.reason}"]
+        }
+        if refusals:
+            self.ledger.append(self.home.key(), list(refusals.values()))
+        copies = [each for each in ended if isinstance(each, Copy)]
+        if not self.order.batch:  # which has its table
+            tags = {f"copy.{each.copy}": f"{each.recipient}: {each.output}" for each in copies}
+            run.log(tags=tags | {f"refused.{n}": each.reason for n, each in refusals.items()})
+            for quality, _ in groupby(c.quality for c in copies):  # a document's are all alike
+                run.log(metrics=quality, step=next(self._steps))
+        return [*copies, *(Failure(self.origin, r.recipient, r.reason) for r in refusals.values())]
+
+    def _issue(self, run: Run, made: Made) -> Issue:
+        return Issue(
+            **self._subject(made.draw),
+            origin=self.origin,
+            origin_sha256=self.origin_sha256,
+            output=made.output,
+            sha256=sha256_of(made.staged.path),
+            quality=made.quality,
+            run_id=run.id,
         )
-        for quality, _ in groupby(each.quality for each in issued):  # a document's are all alike
-            self.run.log(metrics=quality, step=next(self._steps))
-        return results
 
-    def refuse(self, draw: Draw, error: OwnmarkError) -> Failure:
-        reason = f"No copy for {draw.recipient}: {error}"
-        self.ledger.append(self.key, [Refusal(**self._subject(draw), reason=reason)])
-        self.run.log(tags={f"refused.{draw.copy_id}": reason})
-        return Failure(self.origin, draw.recipient, reason)
-
-    def _publish(self, made: Made, issue: Issue) -> Copy | Failure:
-        output = made.output
+    def _published(self, run: Run, made: Made, issue: Issue) -> Copy | Unmade:
+        output, staged = made.output, made.staged.path
         try:
             if output.startswith(models.PREFIX):
                 tags = {"copy": issue.copy_id, "recipient": issue.recipient}
                 name, folder = models.registered_name(output), f"copies/{issue.copy_id}"
-                output = models.register(self.run, made.staged, folder, name, tags)
+                output = models.register(run, staged, folder, name, tags)
             else:
-                for place, file in made.sidecars.items():
-                    write_atomically(place, file.read_bytes(), replace=self.force)
-                write_atomically(Path(output), made.staged, replace=self.force)
+                for place, file in self.sidecars(output).items():
+                    if outputs.digest_at(place) != sha256_of(file):
+                        outputs.publish(place, file, self.order.force)
+                outputs.publish(output, staged, self.order.force)
         except OutputError as error:
-            return self.refuse(made.draw, error)
+            return Unmade(made.draw, str(error))
+        finally:
+            if staged.is_file():
+                staged.unlink()
         return replace(Copy.of(issue, made.model), output=output)
 
+    @cached_property
+    def _before(self) -> dict[str, list[Issue]]:
+        """This source's issues so far, by output."""
+        found: dict[str, list[Issue]] = {}
+        if self.origin_sha256 and self.home.has_key:
+            digest, scheme = self.origin_sha256, self.order.scheme
+            for issue in self.ledger.listed(origin_sha256=digest, name=self.name, scheme=scheme):
+                found.setdefault(issue.output, []).append(issue)
+        return found
+
+    def _recorded(self, issue: Issue) -> bool:
+        """Whether these very bytes were issued there by a run that ended before they appeared."""
+        earlier = self._before.get(issue.output, ())
+        registered = issue.output.startswith(models.PREFIX)
+        return not registered and any(each.sha256 == issue.sha256 for each in earlier)
+
+    def _made_before(self, recipient: str, output: str) -> Copy | None:
+        for issue in reversed(self._before.get(output, ())):
+            if output.startswith(models.PREFIX):
+                unfinished = self.order.batch or self._cut_short(issue.run_id)
+                place = unfinished and models.version_of(self.home.store, issue)
+            else:
+                place = outputs.digest_at(output) == issue.sha256 and output
+            if place and issue.recipient == recipient and self._carries_message(issue):
+                return replace(Copy.of(issue), output=place)
+        return None
+
+    def _carries_message(self, issue: Issue) -> bool:
+        if not SCHEMES[issue.scheme].message:
+            return True
+        return self.ledger.find(Draw, copy_id=issue.copy_id)[0].message == self.message
+
+    def _cut_short(self, run_id: str) -> bool:
+        return not self.home.store.finished(run_id)
+
     def _subject(self, draw: Draw) -> dict[str, Any]:
-        own = {"scheme": self.scheme, "copy_id": draw.copy_id, "recipient": draw.recipient}
+        own = {"scheme": self.order.scheme, "copy_id": draw.copy_id, "recipient": draw.recipient}
         return draw.subject() | own

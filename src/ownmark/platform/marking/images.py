@@ -4,49 +4,32 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
-from ownmark import progress
-from ownmark.errors import DataError, RefusedError, UsageError
+from ownmark.errors import UsageError
 from ownmark.keys import Key
-from ownmark.media import forms, photos, pictures
-from ownmark.media.brightness import Picture
-from ownmark.media.files import sha256_of
+from ownmark.media import forms, pictures, sidecars
+from ownmark.media.files import scratch_folder, sha256_of
+from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
 from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs
-from ownmark.platform.marking.handover import Handover, Made
+from ownmark.platform.marking.canvas import Canvas, MarkedError
+from ownmark.platform.marking.handover import Handover
+from ownmark.platform.marking.tickets import Made, Ticket, already_marked, at_a_time
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
 from ownmark.registry.records import Draw, Original
 from ownmark.schemes import SCHEMES
-from ownmark.schemes.marks import Mark
-from ownmark.schemes.rdwt.embedding import MessageMark
-from ownmark.schemes.rdwt.payload import Payload, check_message
-from ownmark.schemes.ring import reading
-from ownmark.schemes.ring.embedding import MIN_SIDE
-from ownmark.schemes.ring.photos import PhotoMarker
-from ownmark.schemes.ring.template import ADDRESS_BYTES, Pattern, Template
-from ownmark.significance import nc, score_bound
-from ownmark.verifiers import suspects
-from ownmark.verifiers.images import earlier_mark
-
-if TYPE_CHECKING:
-    from ownmark.schemes.ring.scenes import SceneMarker
-
-READ_BACK = -20
-"""The log10 chance that a copy must reach as saved: 1e-9 among a million copies, with room."""
-
-# Once a picture must exceed its budget, it gets enough to outlive an edit too.
-_ATTEMPTS = ((1, READ_BACK), (1.35, -32), (1.8, -32), (2.4, READ_BACK))
+from ownmark.schemes.rdwt.payload import check_message
+from ownmark.schemes.ring.template import Template, template_of
+from ownmark.verifiers.images import earlier_mark, templates
 
 
 def mark_image(
     home: Home,
-    source: str | os.PathLike[str],
+    source: File,
     bands: str | Sequence[int] | None,
     max_change: float | None,
     message: str | None,
@@ -55,119 +38,88 @@ def mark_image(
     if SCHEMES[order.scheme].message:
         message = message or ""  # never None, so that its bits are not those of a ring copy
         check_message(message)
-    origin, path = suspects.describe(source), Path(source).expanduser()
     name = tidy(order.name or draws.IMAGES, "name")
-    scene = pictures.is_scene(path, origin)
-    places, sidecars = _plan(path, origin, name, scene, order)
-    runs = home.runs
-    saved_as = forms.FORM_OF_SUFFIX[Path(places[order.recipients[0]]).suffix.lower()]
-    with _opened(path, origin, scene, saved_as, _band_numbers(bands), max_change) as opened:
-        picture, marker = opened
-        ledger = home.ledger(create=True)
-        key, digest = home.key(), sha256_of(path)
-        recorded = ledger.find(Original, name=name, source=digest)
-        checked = not order.force and not any(each.unmarked for each in recorded)
-        if checked and (whose := earlier_mark(key, ledger, picture, digest, quickly=True)):
-            raise RefusedError(
-                f"{origin} is already marked. {whose} A leak of a copy made from it would name "
-                "that recipient too. Mark the unmarked source, or use --force."
-            )
-        content, drawn = draws.draw(
-            key,
-            ledger,
-            name,
-            order.scheme,
-            digest,
-            order.recipients,
-            lambda k: [Template.draw(k).content],
-            message,
-            tsa=order.tsa,
-        )
-        template = Template(content)
-
-        with runs.start(f"mark {path.name}") as run, TemporaryDirectory() as scratch:
-            settings = {"source": origin, "name": name, "scheme": order.scheme}
-            run.log(params=settings, tags={"job": "mark", "name": name})
-            handover = Handover(key, ledger, run, order.scheme, origin, digest, order.force)
-
-            def deliver(batch: list[Made]) -> list[Copy | Failure]:
-                records, sealed = [], {}
-                if not recorded:
-                    thumbnail = marker.thumbnail().content
-                    own = hashlib.sha256(thumbnail).hexdigest()
-                    subject = drawn[0].subject()
-                    records = [Original(**subject, digest=own, step=marker.step, unmarked=checked)]
-                    sealed = {own: records[0].key(key).seal(thumbnail)}
-                    recorded.extend(records)
-                return handover.deliver(batch, records, sealed)
-
-            def make(draw: Draw) -> Made:
-                place = places[draw.recipient]
-                staged = Path(scratch, draw.copy_id + Path(place).suffix)
-                quality = _make(marker, _mark_for(draw, template, key), staged)
-                return Made(draw, staged, place, quality, sidecars=sidecars[place])
-
-            each = drawn if scene else progress.track(drawn, f"Marking {path.name}")
-            yield from handover.in_batches(each, make, deliver)
+    scene, digest = pictures.is_scene(source.path, source.label), sha256_of(source.path)
+    beside = partial(_sidecars, source, source.sidecars if scene else [])
+    handover = Handover(home, order, name, source.label, digest, message, beside)
+    places = _plan(handover, source, scene)
+    yield from handover.kept
+    if not places:
+        return
+    saved_as = forms.FORM_OF_SUFFIX[Path(next(iter(places.values()))).suffix.lower()]
+    if order.batch and not scene:
+        bands = max_change = None
+    with Canvas(source, scene, saved_as, _band_numbers(bands), max_change) as canvas:
+        try:
+            yield from _copies(handover, canvas, digest, places)
+        except MarkedError:
+            whose = earlier_mark(home.key(), handover.ledger, canvas.picture, digest, quickly=True)
+            raise already_marked(source.label, whose or "It carries our template.") from None
 
 
-def _plan(
-    path: Path, origin: str, name: str, scene: bool, order: Order
-) -> tuple[dict[str, str], dict[str, dict[Path, Path]]]:
-    """Each recipient's output, and each output's sidecars."""
-    form = pictures.form_of(path, origin)
+def _copies(
+    handover: Handover, canvas: Canvas, digest: str, places: dict[str, str]
+) -> Iterator[Copy | Failure]:
+    order, name, batch = handover.order, handover.name, handover.order.batch
+    if not batch:  # where a worker does it. Here, a bad source leaves no trace in the ledger
+        canvas.check()
+    ledger, key = handover.ledger, handover.home.key()
+    recorded = ledger.find(Original, name=name, source=digest)
+    if checked := not order.force and not any(each.unmarked for each in recorded):
+        if ledger.listed(sha256=digest):
+            raise MarkedError
+        canvas.earlier = batch.templates if batch else list(templates(key, ledger).values())
+    if batch:
+        batch.once(name, lambda: _drawn(handover, draws.SHARED, []))
+    else:
+        canvas.check()
+    template, drawn = _drawn(handover, digest, list(places))
+
+    def with_thumbnail(made: Made) -> tuple[list[Original], dict[str, bytes]]:
+        if recorded or not made.thumbnail:
+            return [], {}
+        thumbnail, step = made.thumbnail
+        own = hashlib.sha256(thumbnail).hexdigest()
+        recorded.append(Original(**made.draw.subject(), digest=own, step=step, unmarked=checked))
+        return recorded, {own: recorded[0].key(key).seal(thumbnail)}
+
+    worded = SCHEMES[order.scheme].message
+    message_key = draws.drawing_key(key, name, drawn[0].generation) if worded else None
+    tickets = [Ticket(d, places[d.recipient], template.test_bits(d.key(key))) for d in drawn]
+    path = canvas.source.path
+    with handover.run(path.name) as run, scratch_folder() as scratch:
+        work = partial(canvas.copies, template, message_key)
+        parts = order.crew.each(work, tickets, scratch, at_a_time(path.stat().st_size))
+        yield from handover.deliver(run, parts, 0 if canvas.scene else len(drawn), with_thumbnail)
+
+
+def _drawn(handover: Handover, digest: str, recipients: list[str]) -> tuple[Template, list[Draw]]:
+    def new_template(key: Key) -> list[bytes]:
+        return [Template.draw(key).content]
+
+    order = handover.order
+    subject = handover.name, order.scheme, digest, recipients
+    content, drawn = draws.draw(
+        handover.home.key(), handover.ledger, *subject, new_template, handover.message, order.tsa
+    )
+    return template_of(content), drawn
+
+
+def _plan(handover: Handover, source: File, scene: bool) -> dict[str, str]:
+    path, form = source.path, pictures.form_of(source.path, source.label)
     usual = forms.SAVED_INSTEAD.get(form, form)
     fits = forms.FORM_OF_SUFFIX.get(path.suffix.lower()) == usual
     stem = path.stem if path.suffix.lower() in forms.FORM_OF_SUFFIX else path.name
-    file = path.name if fits else stem + forms.SUFFIXES[usual][0]
+    suffix = path.suffix if fits else forms.SUFFIXES[usual][0]
     written = [usual] if scene or form == "DICOM" else ["JPEG", "PNG", "WebP", "TIFF"]
-    suffixes = [suffix for each in written for suffix in forms.SUFFIXES[each]]
-    template = os.fspath(order.out or DEFAULT_TEMPLATE)
-    fields = {"name": name, "file": file}
-    places = outputs.plan(template, order.recipients, fields, origin, suffixes, force=order.force)
-
-    sidecars: dict[str, dict[Path, Path]] = {place: {} for place in places.values()}
-    if scene:
-        from ownmark.media.scenes.writing import sidecars as beside
-
-        for place in sidecars:
-            carried = beside(path, Path(place)).items()
-            sidecars[place] = {to: file for to, file in carried if to.resolve() != file.resolve()}
-            for to in sidecars[place]:
-                outputs.check_free(to, path, order.force)
-    return places, sidecars
+    suffixes = [ending for each in written for ending in forms.SUFFIXES[each]]
+    template = os.fspath(handover.order.out or DEFAULT_TEMPLATE)
+    return handover.plan(template, outputs.fields(source.folder, stem, suffix), suffixes)
 
 
-@contextmanager
-def _opened(
-    path: Path,
-    origin: str,
-    scene: bool,
-    saved_as: str,
-    bands: list[int] | None,
-    max_change: float | None,
-) -> Iterator[tuple[Picture, "PhotoMarker | SceneMarker"]]:
-    if scene:
-        from ownmark.media.scenes.reading import open_scene
-        from ownmark.schemes.ring.scenes import SceneMarker
-
-        with open_scene(path, origin, pictures.form_of(path, origin), trusted=True) as raster:
-            _check_size(raster, origin)
-            yield raster, SceneMarker(raster, bands, max_change)
-        return
-    if bands or max_change is not None:
-        raise UsageError(f"--bands and --max-change are for scenes, and {origin} is a photo.")
-    photo = photos.for_marking(pictures.content_of(path, origin), origin, saved_as)
-    _check_size(photo.grey, origin)
-    yield photo.grey, PhotoMarker(photo)
-
-
-def _check_size(picture: Picture, origin: str) -> None:
-    if min(picture.size) < MIN_SIDE:
-        raise DataError(
-            f"{origin} is {picture.size[0]}x{picture.size[1]}, too small to hold a mark. "
-            f"The least size is {MIN_SIDE}x{MIN_SIDE}."
-        )
+def _sidecars(source: File, files: list[Path], output: str) -> dict[str, Path]:
+    places = {sidecars.renamed(each.name, source.path.name, output): each for each in files}
+    return {to: file for to, file in places.items() if Path(to).resolve() != file.resolve()}
 
 
 def _band_numbers(bands: str | Sequence[int] | None) -> list[int] | None:
@@ -181,27 +133,3 @@ def _band_numbers(bands: str | Sequence[int] | None) -> list[int] | None:
     if not (numbers and all(spans)):
         raise UsageError(f"--bands {text} is not a list of band numbers, such as 1,2,3 or 1-6.")
     return numbers
-
-
-def _mark_for(draw: Draw, template: Template, key: Key) -> Mark:
-    bits = template.test_bits(draw.key(key))
-    if draw.scheme == "rdwt":
-        payload = Payload(draw.copy_id, draw.message or "")
-        return MessageMark(
-            template, bits, payload, draws.drawing_key(key, draw.name, draw.generation)
-        )
-    return Pattern(template, bits, bytes.fromhex(draw.copy_id)[:ADDRESS_BYTES])
-
-
-def _make(marker: "PhotoMarker | SceneMarker", mark: Mark, staged: Path) -> dict[str, float]:
-    """A retry changes the strength, never the bits."""
-    for boost, needed in _ATTEMPTS:
-        quality, view = marker.write(mark, boost, staged)
-        scores = mark.read_back(reading.as_issued(view, mark.template))
-        if scores is not None and (bound := float(score_bound(mark.test_bits, scores))) <= needed:
-            quality |= {"nc": nc(mark.test_bits, scores), "log10_p": bound}
-            return {name: float(f"{value:.6g}") for name, value in quality.items()}
-    raise RefusedError(
-        "the mark does not read back. The picture has too little room for one: it is small and "
-        "busy, mostly empty or transparent, or --max-change is too low."
-    )

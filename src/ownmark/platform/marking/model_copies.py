@@ -1,8 +1,10 @@
 """Make one copy of a model, and prove it on the file as saved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from tempfile import mkdtemp
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +16,15 @@ from ownmark.errors import InputRejectedError, ModelError, RefusedError
 from ownmark.keys import Key
 from ownmark.media.classifier import Answers, Classifier, probabilities
 from ownmark.media.inputs import TableSpec
-from ownmark.media.models.base import MLFLOW, Model, Network
+from ownmark.media.models import live
+from ownmark.media.models.base import MLFLOW, Estimator, Model, Network
 from ownmark.media.models.files import ModelFile
-from ownmark.platform.marking.handover import Made
-from ownmark.registry.records import Draw
+from ownmark.media.sources import File
+from ownmark.platform.marking.tickets import Made, Ticket, Unmade, attempted
 from ownmark.schemes.trigger import reading, stamp
+from ownmark.schemes.trigger.embedding import Embedder
 from ownmark.schemes.trigger.layers import Layers
+from ownmark.schemes.trigger.refitting import Refitter
 from ownmark.schemes.trigger.votes import Teller
 
 MIN_READ_BACK = 0.9
@@ -36,6 +41,41 @@ class Teacher(Protocol):
         """Copies, each made with more effort than the last."""
 
 
+def teacher_of(model: Model, data: Matched, lr: float, scheme: str) -> Teacher:
+    if isinstance(model, Estimator):
+        return Refitter(model, data)
+    assert isinstance(model, Network)
+    return Embedder(model, data, lr, scheme == "wm-class")
+
+
+def loaded(source: Any, label: str, factory: str | None) -> Model:
+    """Of a live model or a File. It is the owner's own, so formats that can run code are loaded."""
+    model = live.adapted(source, label) or ModelFile.inspect(source.path, label).model(factory)
+    return model.clone()
+
+
+@dataclass(frozen=True)
+class Commission:
+    """All that a worker needs to make a Copier of its own."""
+
+    source: Any
+    label: str
+    factory: str | None
+    data: Matched
+    layers: Layers
+    scheme: str
+    max_drop: float
+    lr: float
+
+    def copies(self, tickets: Sequence[Ticket], scratch: Path) -> Iterator[Made | Unmade]:
+        model, given = loaded(self.source, self.label, self.factory), isinstance(self.source, File)
+        teacher = teacher_of(model, self.data, self.lr, self.scheme)
+        copier = Copier(
+            model, teacher, self.data, self.layers, self.scheme, self.max_drop, not given
+        )
+        return copier.copies(tickets, scratch)
+
+
 class Copier:
     def __init__(
         self,
@@ -45,16 +85,21 @@ class Copier:
         layers: Layers,
         scheme: str,
         max_drop: float,
+        live: bool,
     ) -> None:
         self._teacher, self._data, self._layers = teacher, data, layers
-        self._scheme, self._max_drop = scheme, max_drop
+        self._scheme, self._max_drop, self._live = scheme, max_drop, live
         self._batch_size = _BATCH_ROWS if source.labelled else 32
         self._calibrated = isinstance(source, Network)
         self._before = source.classifier().answer(
             data.spec.encode(data.test.values), self._batch_size
         )
 
-    def make(self, draw: Draw, copy_key: Key, output: str, scratch: Path) -> Made:
+    def copies(self, tickets: Sequence[Ticket], scratch: Path) -> Iterator[Made | Unmade]:
+        return attempted(lambda each: self._make(each, Path(mkdtemp(dir=scratch))), tickets)
+
+    def _make(self, ticket: Ticket, scratch: Path) -> Made:
+        draw, output, copy_key = ticket.draw, ticket.output, ticket.secret
         suffix = MLFLOW if output.startswith(MLFLOW) else Path(output).suffix.lower()
         fault, title = "", f"Marking for {draw.recipient}"
         for attempt, model in enumerate(self._teacher.attempts(self._layers, copy_key, title)):
@@ -64,7 +109,9 @@ class Copier:
             staged = scratch / f"attempt-{attempt}{kept.replace(MLFLOW, '')}"
             quality = self._measure(self._save(model, staged, kept), copy_key)
             if not (fault := self._fault(quality)):
-                return Made(draw, staged, output, quality, model.native)
+                return Made(
+                    draw, File(staged), output, quality, model.native if self._live else None
+                )
         raise RefusedError(fault)
 
     def _save(self, model: Model, path: Path, suffix: str) -> Classifier:

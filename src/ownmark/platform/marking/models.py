@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,26 +13,27 @@ import numpy as np
 from ownmark import progress
 from ownmark.datasets.matching import match
 from ownmark.datasets.stated import Data, Matched, Stated
-from ownmark.errors import InputRejectedError, ModelError, OutputError, RefusedError, UsageError
+from ownmark.errors import InputRejectedError, ModelError, RefusedError, UsageError
 from ownmark.keys import Key
 from ownmark.media import urls
-from ownmark.media.files import sha256_of
+from ownmark.media.files import scratch_folder, sha256_of
 from ownmark.media.inputs import InputSpec, Spec
 from ownmark.media.models import live
-from ownmark.media.models.base import MLFLOW, Estimator, Model, Network
-from ownmark.media.models.files import ModelFile
+from ownmark.media.models.base import MLFLOW, Model, Network
+from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
+from ownmark.platform.crews import Crew
 from ownmark.platform.home import Home
 from ownmark.platform.marking import Order, outputs
 from ownmark.platform.marking.handover import Handover
-from ownmark.platform.marking.model_copies import Copier, Teacher
+from ownmark.platform.marking.model_copies import Commission, Copier, loaded, teacher_of
+from ownmark.platform.marking.tickets import Ticket
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Draw, Patterns
 from ownmark.schemes.trigger import layers, stamp
 from ownmark.schemes.trigger.embedding import DEFAULT_LR, Embedder
-from ownmark.schemes.trigger.refitting import Refitter
 from ownmark.verifiers import suspects
 from ownmark.verifiers.models.examining import examine
 from ownmark.verifiers.models.questioning import Questions
@@ -42,6 +43,7 @@ DEFAULT_TEMPLATE = MLFLOW + "{name}-{to}"
 
 # Far laxer than an accusation: a faint mark in a source would be in every copy made from it.
 _SOURCE_ALPHA = 1e-4
+_AT_A_TIME = 8  # for a worker, which studies the source anew each time
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,11 @@ class Source:
     model: Model
     origin: str
     sha256: str | None
-    live: bool
+    given: Any  # a live model, or its File
+
+    @property
+    def live(self) -> bool:
+        return not isinstance(self.given, File)
 
 
 @dataclass(frozen=True)
@@ -74,92 +80,80 @@ def mark_model(
     home: Home, thing: Any, data: Data | None, options: ModelOptions, order: Order
 ) -> Iterator[Copy | Failure]:
     name = tidy(order.name or _default_name(thing), "name")
-    source = load(home, thing, options.factory)
-    model, places = source.model, places_for(source, name, order)
-    if data is None:
-        raise UsageError("Marking a model needs samples of its classes. Add --data.")
-    matched = match(model, data, options.stated, options.target)
-    if not options.stated.scaling:
-        progress.note(f"Found the input of {name}: {matched.spec}.")
-    _check_markable(model.clone() if isinstance(model, Network) else model, matched, order.scheme)
+    with loading(home, thing, options.factory) as source:
+        handover = Handover(home, order, name, source.origin, source.sha256)
+        model, places = source.model, places_for(source, handover)
+        yield from handover.kept
+        if not places:
+            return
+        if data is None:
+            raise UsageError("Marking a model needs samples of its classes. Add --data.")
+        matched = match(model, data, options.stated, options.target)
+        if not options.stated.scaling:
+            progress.note(f"Found the input of {name}: {matched.spec}.")
+        own = model.clone() if isinstance(model, Network) else model
+        _check_markable(own, matched, order.scheme)
 
-    ledger = home.ledger(create=True)
-    key, digest = home.key(), model.digest()
-    if not ledger.find(Patterns, source=digest):
-        check_unmarked(key, ledger, model, matched.spec)
-    teacher: Teacher
-    if isinstance(model, Estimator):
-        teacher = Refitter(model, matched)
-    else:
-        assert isinstance(model, Network)
-        teacher = Embedder(model, matched, options.lr, order.scheme == "wm-class")
+        ledger, key, digest = handover.ledger, home.key(), model.digest()
+        if not ledger.find(Patterns, source=digest):
+            check_unmarked(key, ledger, model, matched.spec)
+        teacher = teacher_of(model, matched, options.lr, order.scheme)
 
-    def shared(key: Key) -> list[bytes]:
-        return layers.draw(
-            key, matched, teacher.survey() if isinstance(teacher, Embedder) else None
+        def shared(key: Key) -> list[bytes]:
+            survey = teacher.survey() if isinstance(teacher, Embedder) else None
+            return layers.draw(key, matched, survey)
+
+        _, drawn = draws.draw(
+            key, ledger, name, "trigger", digest, list(places), shared, tsa=order.tsa
         )
-
-    _, drawn = draws.draw(
-        key, ledger, name, "trigger", digest, order.recipients, shared, tsa=order.tsa
-    )
-    recorded = layers_of(key, ledger, drawn[0])
-    check_as_recorded(matched.spec, recorded.working.header.spec, name)
-    copier = Copier(model, teacher, matched, recorded, order.scheme, options.max_drop)
-    yield from issue(home, ledger, source, copier, drawn, places, order, matched.spec)
+        recorded = layers_of(key, ledger, drawn[0])
+        check_as_recorded(matched.spec, recorded.working.header.spec, name)
+        limits = order.scheme, options.max_drop
+        maker: Copier | Commission
+        if type(order.crew) is Crew:
+            maker = Copier(model, teacher, matched, recorded, *limits, source.live)
+        else:
+            given = source.given, source.origin, options.factory
+            maker = Commission(*given, matched, recorded.unsealed(), *limits, options.lr)
+        yield from issue(handover, maker, drawn, places, matched.spec)
 
 
 def issue(
-    home: Home,
-    ledger: Ledger,
-    source: Source,
-    copier: Copier,
+    handover: Handover,
+    maker: Copier | Commission,
     drawn: list[Draw],
     places: dict[str, str],
-    order: Order,
     spec: Spec,
 ) -> Iterator[Copy | Failure]:
-    key, name = home.key(), drawn[0].name
-    with home.runs.start(f"mark {name}") as run:
-        settings = {"source": source.origin, "name": name, "scheme": order.scheme, "input": spec}
-        run.log(params=settings, tags={"job": "mark", "name": name})
-        handover = Handover(
-            key, ledger, run, order.scheme, source.origin, source.sha256, order.force
-        )
-        for draw in drawn:
-            with TemporaryDirectory() as scratch:
-                try:
-                    made = copier.make(draw, draw.key(key), places[draw.recipient], Path(scratch))
-                except (RefusedError, OutputError) as error:
-                    yield handover.refuse(draw, error)
-                else:
-                    yield from handover.deliver(
-                        [made if source.live else replace(made, model=None)]
-                    )
+    key = handover.home.key()
+    tickets = [Ticket(each, places[each.recipient], each.key(key)) for each in drawn]
+    with handover.run(handover.name, input=spec) as run, scratch_folder() as scratch:
+        parts = handover.order.crew.each(maker.copies, tickets, scratch, _AT_A_TIME)
+        yield from handover.deliver(run, parts, len(tickets))
 
 
-def places_for(source: Source, name: str, order: Order) -> dict[str, str]:
-    template = os.fspath(order.out or DEFAULT_TEMPLATE)
-    fields = {"name": name, "file": Path(source.origin).name}
-    endings = source.model.SUFFIXES
-    return outputs.plan(
-        template, order.recipients, fields, source.origin, endings, force=order.force
-    )
+def places_for(source: Source, handover: Handover) -> dict[str, str]:
+    path = Path(source.origin)
+    folder = source.given.folder if isinstance(source.given, File) else ""
+    template = os.fspath(handover.order.out or DEFAULT_TEMPLATE)
+    fields = outputs.fields(folder, path.stem, path.suffix)
+    return handover.plan(template, fields, source.model.SUFFIXES)
 
 
-def load(home: Home, thing: Any, factory: str | None) -> Source:
-    """The model is the owner's own, so formats that can run code are loaded."""
+@contextmanager
+def loading(home: Home, thing: Any, factory: str | None) -> Iterator[Source]:
     origin = suspects.describe(thing)
-    if model := live.adapted(thing, origin):
-        return Source(model.clone(), origin, None, live=True)
+    if live.adapted(thing, origin):
+        yield Source(loaded(thing, origin, factory), origin, None, thing)
+        return
     if not isinstance(thing, str | os.PathLike) or urls.is_endpoint(os.fspath(thing)):
         raise UsageError(
             f"{origin} cannot be trained. Give a torch, Keras, scikit-learn or Hugging Face "
             "model, a file or an MLflow URI."
         )
-    with TemporaryDirectory() as scratch:
-        path = suspects.fetch(thing, home.store, Path(scratch))
-        model = ModelFile.inspect(path, origin).model(factory)
-        return Source(model.clone(), origin, sha256_of(path), live=False)
+    with scratch_folder() as scratch:
+        file = replace(File.of(thing), path=suspects.fetch(thing, home.store, scratch))
+        yield Source(loaded(file, origin, factory), origin, sha256_of(file.path), file)
 
 
 def check_unmarked(

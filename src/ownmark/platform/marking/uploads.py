@@ -51,15 +51,9 @@ def _has(home: Home, version: ModelVersion, recipient: str) -> bool:
         return False
     for issue in home.ledger(create=True).find(Issue, name=version.name, recipient=recipient):
         recent = issue.issued.timestamp() + 1 > version.creation_timestamp / 1000
-        if (
-            issue.origin == versions.uri_of(version)
-            and recent
-            and issue.output.startswith(models.PREFIX)
-        ):
-            with home.store.errors():
-                made = home.store.client.search_model_versions(f"run_id = '{issue.run_id}'")
-            if any(each.tags.get("ownmark.copy") == issue.copy_id for each in made):
-                return True
+        registered = issue.origin == versions.uri_of(version) and recent
+        if registered and models.version_of(home.store, issue):
+            return True
     return False
 
 

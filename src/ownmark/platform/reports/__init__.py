@@ -4,13 +4,15 @@ import base64
 import io
 from datetime import UTC, datetime
 from math import floor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Issue
 from ownmark.verifiers.findings import Finding
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
 
 _IN_WORDS = {1e-3: "a thousand", 1e-6: "a million", 1e-9: "a billion", 1e-12: "a trillion"}
 
@@ -21,7 +23,7 @@ _templates = Environment(
 )
 
 
-def page(kind: str, finding: Finding, ledger: Ledger, **details: Any) -> str:
+def page(kind: str, finding: Finding, ledger: "Ledger", **details: Any) -> str:
     return _templates.get_template(f"{kind}.html").render(
         kind=kind,
         finding=finding,

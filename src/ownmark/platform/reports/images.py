@@ -1,16 +1,16 @@
 """The report on an image. It shows only what the suspect itself holds."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
 from ownmark.media.brightness import Grey, Picture, Plane, reduced, whole
-from ownmark.platform.reports import inline, page
+from ownmark.platform.reports import inline
 from ownmark.platform.reports.detection import plots
-from ownmark.registry.ledger import Ledger
 from ownmark.schemes.ring import views
 from ownmark.schemes.ring.search import Spectrum
 from ownmark.schemes.ring.template import RADIUS
-from ownmark.verifiers.findings import Finding
 from ownmark.verifiers.images import Examination
 
 _SIDE = 340
@@ -18,27 +18,27 @@ _MOST_SHOWN = 20_000_000  # pixels of a scene. Past that, only the part that was
 _LEAST_SPECTRUM = 16
 
 
-def render(finding: Finding, ledger: Ledger, examination: Examination, picture: Picture) -> str:
-    reading = examination.reading
+def shown(examination: Examination, picture: Picture) -> dict[str, Any]:
+    """What the page needs of the suspect."""
+    reading, finding = examination.reading, examination.finding
     view = reading.view if reading else next(views.searched(picture))
     all_of_it = isinstance(picture, Grey) or np.prod(picture.size) <= _MOST_SHOWN
-    shown = picture if all_of_it and view.window != whole(picture) else Grey(view.brightness)
-    preview = shown.brightness(whole(shown), reduced(shown.size, max(max(shown.size) / _SIDE, 1)))
+    part = picture if all_of_it and view.window != whole(picture) else Grey(view.brightness)
+    preview = part.brightness(whole(part), reduced(part.size, max(max(part.size) / _SIDE, 1)))
     ellipse = reading.alignment.linear * RADIUS if reading else None
     reach = 0.5 if ellipse is None else min(1.5 * float(np.linalg.norm(ellipse, 2)), 0.5)
-    return page(
-        "image",
-        finding,
-        ledger,
-        copies=examination.copies,
-        size=picture.size,
-        informed=bool(reading and reading.informed),
-        preview=inline(preview),
-        plots=examination.detection and plots(examination.detection, finding.scores["lmp"]),
-        partial=not all_of_it,
-        spectrum=min(picture.size) >= _LEAST_SPECTRUM and inline(_drawn(view.spectrum, reach)),
-        ellipse=None if ellipse is None else " ".join(f"{v / reach:.4f}" for v in ellipse.T.flat),
-    )
+    return {
+        "copies": examination.copies,
+        "size": picture.size,
+        "informed": bool(reading and reading.informed),
+        "preview": inline(preview),
+        "plots": examination.detection and plots(examination.detection, finding.scores["lmp"]),
+        "partial": not all_of_it,
+        "spectrum": min(picture.size) >= _LEAST_SPECTRUM and inline(_drawn(view.spectrum, reach)),
+        "ellipse": None
+        if ellipse is None
+        else " ".join(f"{v / reach:.4f}" for v in ellipse.T.flat),
+    }
 
 
 def _drawn(spectrum: Spectrum, reach: float) -> Plane:

@@ -16,7 +16,6 @@ from ownmark.platform.server.forms import FindingRow, VersionRow
 from ownmark.registry import folders, versions
 from ownmark.registry.gate import Decision, Gate
 from ownmark.registry.policy import Policy
-from ownmark.registry.records import Issue
 from ownmark.registry.runs import EXPERIMENT
 from ownmark.verifiers.findings import Finding
 
@@ -38,9 +37,8 @@ class Records:
         """Newest first."""
         if not self.owner():
             return []
-        issues = reversed(self._home.public_ledger().find(Issue, **where))
-        found = (i for i in issues if _holds(text, i.recipient, i.name, i.origin, i.copy_id))
-        return [Copy.of(issue).to_dict() for issue in islice(found, limit)]
+        issues = self._home.public_ledger().listed(text, limit, **where)
+        return [Copy.of(issue).to_dict() for issue in reversed(issues)]
 
     def findings(self, text: str, limit: int) -> list[FindingRow]:
         store = self._home.store

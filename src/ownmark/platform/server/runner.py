@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ownmark import progress
-from ownmark.errors import OwnmarkError, PolicyError, UsageError, cause
+from ownmark.errors import PolicyError, UsageError, explain
 from ownmark.media import urls
+from ownmark.media.sources import File
 from ownmark.platform.children import follow_parent
 from ownmark.platform.copies import Copy
 from ownmark.platform.home import Home
@@ -89,7 +90,8 @@ def _mark(home: Home, request: Request) -> Request:
         )
     else:
         request["out"] = f"{COPIES}/{{to}}/{{file}}"
-    made = list(Vault(home).mark_each(source, **request))
+        source = File.of(source)  # never a batch: a picture may be a zip of pickles too
+    made = list(Vault(home).mark_each(source, jobs=1, **request))
     files = sorted(str(path) for path in Path(COPIES).rglob("*") if path.is_file())
     if len(files) > 1:
         with zipfile.ZipFile(ARCHIVE, "w", strict_timestamps=False) as archive:
@@ -118,9 +120,7 @@ def main() -> None:
                 outcome = (_mark if request.pop("kind") == "mark" else _verify)(home, request)
             outcome["state"] = "done"
         except Exception as error:  # whatever it was, the next job may do better
-            named = isinstance(error, OwnmarkError)
-            reason = str(error) if named else f"Unexpected {type(error).__name__}: {cause(error)}"
-            outcome = {"state": "failed", "reason": reason.replace(f"{folder}/", "")}
+            outcome = {"state": "failed", "reason": explain(error).replace(f"{folder}/", "")}
         os.chdir(home.path)
         reporter.tell(**outcome)
 

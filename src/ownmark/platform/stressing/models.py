@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ from ownmark.errors import ModelError, OutputError, UsageError
 from ownmark.media.classifier import Classifier
 from ownmark.media.inputs import InputSpec
 from ownmark.platform.home import Home
-from ownmark.platform.marking.models import load
+from ownmark.platform.marking.models import loading
 from ownmark.platform.reports.stress import plotted
 from ownmark.platform.stressing.thefts import Thefts
 from ownmark.platform.verifying import require_copies
@@ -111,7 +112,9 @@ def stress_model(home: Home, thing: Any, alpha: float, options: StressOptions) -
     require_copies(home, ledger, "model", None)
     if options.data is None:
         raise UsageError("To stress a model, give --data: labelled samples, for the thief's use.")
-    source, *others = (load(home, each, options.factory) for each in (thing, *options.others))
+    with ExitStack() as stack:
+        each_one = (loading(home, each, options.factory) for each in (thing, *options.others))
+        source, *others = map(stack.enter_context, each_one)
     every = load_targets(home.key(), ledger)
     if not (matches := examine(source.model.classifier(), every, Questions(alpha)).finding.matches):
         raise UsageError(

@@ -4,14 +4,16 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import LedgerError
 from ownmark.platform.home import Home
-from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Disclosure, Issue
 from ownmark.schemes import Kind, schemes_of
 from ownmark.verifiers.findings import Evidence, Finding
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
 
 REPORT = "report.html"
 
@@ -26,19 +28,19 @@ class Inquiry:
     blind: bool = False
 
 
-def has_copies(ledger: Ledger, kind: Kind, name: str | None, scheme: str | None = None) -> bool:
+def has_copies(ledger: "Ledger", kind: Kind, name: str | None, scheme: str | None = None) -> bool:
     schemes = [each for each in schemes_of(kind) if scheme in (None, each)]
     return any(ledger.count(Issue, name=name, scheme=each) for each in schemes)
 
 
 def require_copies(
-    home: Home, ledger: Ledger, kind: Kind, name: str | None, scheme: str | None = None
+    home: Home, ledger: "Ledger", kind: Kind, name: str | None, scheme: str | None = None
 ) -> None:
     """With nothing to test against, no suspect may be cleared."""
     if has_copies(ledger, kind, name, scheme):
         return
     schemes = [scheme] if scheme else schemes_of(kind)
-    names = sorted({issue.name for each in schemes for issue in ledger.find(Issue, scheme=each)})
+    names = sorted({name for each in schemes for name in ledger.names(each)})
     what = f"{scheme} {kind}" if scheme else kind
     raise LedgerError(
         f"No copy of {name} was issued. The ledger has {', '.join(names[:20])}."
@@ -49,7 +51,7 @@ def require_copies(
 
 def logged(
     home: Home,
-    ledger: Ledger,
+    ledger: "Ledger",
     finding: Finding,
     render: Callable[[Finding], str],
     case: Mapping[str, Any] | None = None,
@@ -64,6 +66,13 @@ def logged(
                 f"The key of {match.recipient}'s copy has been in an evidence bundle since "
                 f"{each.disclosed:%Y-%m-%d}. Whoever holds that could forge this mark."
             )
+    if home.in_batch:  # whose table has the rest
+        run, number = home.in_batch
+        if not finding.matches:
+            return replace(finding, run_id=run.id)
+        finding = replace(finding, run_id=run.id, report=run.link(name := f"reports/{number}.html"))
+        run.put(name, (page := render(finding)).encode())
+        return finding if case is None else with_case(home, finding, page, case)
     with home.runs.start(f"verify {finding.suspect}") as run:
         finding = replace(finding, run_id=run.id, report=run.link(REPORT))
         run.log(

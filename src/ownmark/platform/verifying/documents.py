@@ -1,46 +1,39 @@
 """Verify a PDF, or a picture of a document."""
 
 import hashlib
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ownmark.media.files import write_atomically
 from ownmark.media.pdf import opening
+from ownmark.media.sources import File
 from ownmark.platform.home import Home
 from ownmark.platform.reports import documents as reports
 from ownmark.platform.verifying import Inquiry, logged, require_copies, with_case
-from ownmark.registry.ledger import Ledger
-from ownmark.verifiers import suspects
-from ownmark.verifiers.documents import Examination, examine, examine_blindly
+from ownmark.verifiers.documents import Examination, Seen, examine, examine_blindly, judge
 from ownmark.verifiers.findings import Finding
-from ownmark.verifiers.pages import Pages, of_pdf
+from ownmark.verifiers.pages import of_pdf
 from ownmark.verifiers.shelf import Shelf
 
 
-def verify_document(
-    home: Home, thing: str | os.PathLike[str], inquiry: Inquiry, password: str | None
-) -> Finding:
-    label, path = suspects.describe(thing), Path(thing).expanduser()
-    content = opening.content_of(path, label)
-    with of_pdf(content, label, password) as suspect:
+def verify_document(home: Home, file: File, inquiry: Inquiry, password: str | None) -> Finding:
+    content = opening.content_of(file.path, file.label)
+    digest, case = (
+        hashlib.sha256(content).hexdigest(),
+        {"suspect": file.again, "password": password},
+    )
+    with of_pdf(content, file.label, password) as suspect:
         ledger = home.ledger()
         require_copies(home, ledger, "document", inquiry.name)
-        shelf, examination = examined(home, ledger, suspect, inquiry)
-    digest = hashlib.sha256(content).hexdigest()
-    return reported(
-        home, shelf, examination, digest, {"suspect": path.absolute(), "password": password}
-    )
+        shelf = Shelf.open(home.key(), ledger, inquiry.name, home.kept)
+        examination = (examine_blindly if inquiry.blind else examine)(shelf, suspect, inquiry.alpha)
+    return reported(home, shelf, examination, digest, case)
 
 
-def examined(
-    home: Home, ledger: Ledger, suspect: Pages, inquiry: Inquiry, schemes: int = 1
-) -> tuple[Shelf, Examination]:
-    shelf = Shelf.open(home.key(), ledger, inquiry.name, home.kept)
-    if inquiry.blind:
-        return shelf, examine_blindly(shelf, suspect, inquiry.alpha)
-    return shelf, examine(shelf, suspect, inquiry.alpha, schemes)
+def judged(
+    home: Home, shelf: Shelf, seen: Seen, alpha: float, digest: str, case: dict[str, Any]
+) -> Finding:
+    return reported(home, shelf, judge(shelf, seen, alpha), digest, case)
 
 
 def reported(
@@ -49,7 +42,7 @@ def reported(
     """MLflow gets a report without the page. The one with it stays beside the key."""
     finding = replace(examination.finding, sha256=digest)
     finding = logged(home, shelf.ledger, finding, lambda f: reports.in_clear(f, shelf, examination))
-    if not examination.readings:
+    if not examination.readings or (home.in_batch and not finding.matches):
         return finding
     report, path = reports.for_owner(finding, shelf, examination), home.report(finding.run_id or "")
     write_atomically(path, report.encode(), replace=True, mode=0o600)

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -15,9 +15,11 @@ from ownmark.keys import Key
 from ownmark.media import pictures
 from ownmark.media.brightness import Grey, Picture
 from ownmark.media.files import sha256_of
+from ownmark.media.sources import File
+from ownmark.platform import reports
 from ownmark.platform.home import Home
-from ownmark.platform.reports.images import render
 from ownmark.platform.verifying import Inquiry, has_copies, logged, require_copies
+from ownmark.platform.verifying.studies import Brief, Study
 from ownmark.registry.draws import IMAGES
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Original
@@ -26,64 +28,84 @@ from ownmark.schemes.ring import informed
 from ownmark.schemes.ring.embedding import step_for
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding, Verdict
-from ownmark.verifiers.images import earlier_mark, examine, load_targets, message_by_key
+from ownmark.verifiers.images import Target, confirmed, earlier_mark, load_targets, message_by_key
+
+if TYPE_CHECKING:
+    from ownmark.verifiers.shelf import Shelf
+
+
+@dataclass(frozen=True)
+class Desk:
+    """What pictures are tested against: the images' copies, and the documents'."""
+
+    key: Key
+    ledger: Ledger
+    inquiry: Inquiry
+    targets: list[Target]
+    shelf: "Shelf | None"
+
+    @classmethod
+    def open(cls, home: Home, ledger: Ledger, inquiry: Inquiry, pages: bool = True) -> "Desk":
+        key, asked, shelf = home.key(), (inquiry.name, inquiry.scheme), None
+        if pages and has_copies(ledger, "document", *asked):
+            from ownmark.verifiers.shelf import Shelf
+
+            shelf = Shelf.open(key, ledger, inquiry.name, home.kept)
+        images = has_copies(ledger, "image", *asked)
+        targets = load_targets(key, ledger, *asked, home.kept) if images else []
+        return cls(key, ledger, inquiry, targets, shelf)
+
+    def concluded(self, home: Home, study: Study, case: dict[str, Any]) -> Finding:
+        shelf, alpha = self.shelf, self.inquiry.alpha
+        if shelf:
+            from ownmark.platform.verifying.documents import reported
+            from ownmark.verifiers import documents, pages
+
+            if self.inquiry.blind:
+                suspect = pages.of_picture(study.picture, study.label)
+                page = documents.examine_blindly(shelf, suspect, alpha)
+            else:
+                page = documents.judge(shelf, study.seen, alpha, 1 + bool(self.targets))
+            if page.finding.matches or not self.targets:
+                return reported(home, shelf, page, study.digest, case)
+        finding = confirmed(self.key, self.ledger, study.examination).finding
+        # An image's report shows the suspect in clear, so a page of ours gets the document's.
+        if shelf and page.readings and not finding.name:
+            if finding.reason and not page.finding.reason:
+                page = replace(page, finding=page.finding.doubted(finding.reason))
+            return reported(home, shelf, page, study.digest, case)
+
+        def render(final: Finding) -> str:
+            return reports.page("image", final, self.ledger, **study.shown)
+
+        return logged(home, self.ledger, replace(finding, sha256=study.digest), render, case)
 
 
 def verify_image(
     home: Home, thing: Any, inquiry: Inquiry, original: str | os.PathLike[str] | None
 ) -> Finding:
-    key, label = home.key(), suspects.describe(thing)
+    key = home.key()
     try:
-        ledger = home.ledger()
-        as_page = not original and has_copies(ledger, "document", inquiry.name, inquiry.scheme)
-        if not as_page:
+        desk = Desk.open(home, ledger := home.ledger(), inquiry, pages=not original)
+        if not desk.shelf:
             kind = SCHEMES[inquiry.scheme].kind if inquiry.scheme else "image"
             require_copies(home, ledger, kind, inquiry.name, inquiry.scheme)
     except (LedgerError, StoreError) as error:
         if finding := _by_key_alone(key, thing, inquiry, error):
             return finding
         raise
-    as_picture = has_copies(ledger, "image", inquiry.name, inquiry.scheme)
-    schemes = as_page + as_picture
     with (
         opened(thing) as (picture, digest),
         _unmarked(key, ledger, original) if original else nullcontext() as source,
     ):
-        kept = Path(thing).expanduser().absolute() if digest else getattr(picture, "values", None)
+        kept = File.of(thing).again if digest else getattr(picture, "values", None)
         case: dict[str, Any] = {"suspect": kept}
         if original and source:
-            case["original"] = Path(original).expanduser().absolute(), source.step
-        if as_page:
-            from ownmark.platform.verifying import documents
-            from ownmark.verifiers.pages import of_picture
-
-            suspect = of_picture(picture, label)
-            shelf, page = documents.examined(home, ledger, suspect, inquiry, schemes)
-            if page.finding.matches or not as_picture:
-                return documents.reported(home, shelf, page, digest, case)
-        targets = load_targets(key, ledger, inquiry.name, inquiry.scheme)
-        examination = examine(
-            key,
-            ledger,
-            targets,
-            picture,
-            label,
-            alpha=inquiry.alpha,
-            original=source,
-            schemes=schemes,
-        )
-        # An image's report shows the suspect in clear, so a page of ours gets the document's.
-        if as_page and page.readings and not examination.finding.name:
-            if examination.finding.reason and not page.finding.reason:
-                page = replace(page, finding=page.finding.doubted(examination.finding.reason))
-            return documents.reported(home, shelf, page, digest, case)
-        return logged(
-            home,
-            ledger,
-            replace(examination.finding, sha256=digest),
-            lambda finding: render(finding, ledger, examination, picture),
-            case,
-        )
+            case["original"] = File.of(original).again, source.step
+        library = desk.shelf.library if desk.shelf and not inquiry.blind else None
+        brief = Brief(desk.targets, library, inquiry.alpha)
+        study = Study(suspects.describe(thing), digest, brief, picture, source)
+        return desk.concluded(home, study, case)
 
 
 def _by_key_alone(key: Key, thing: Any, inquiry: Inquiry, fault: Exception) -> Finding | None:

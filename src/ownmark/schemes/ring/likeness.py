@@ -7,6 +7,7 @@ from math import ceil, log2
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from ownmark.media.brightness import Plane, Size, Window, shrunk
@@ -28,6 +29,21 @@ def shrink_for(size: Size) -> int:
 
 
 @dataclass(frozen=True)
+class Glimpse:
+    """A suspect in the pattern's frame, in the finest cells that any thumbnail has."""
+
+    cells: Plane  # NaN where it has no pixels
+    corners: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, reading: Reading) -> "Glimpse":
+        cells = _cells(reading.rectified, _LEAST_SHRINK)
+        if reading.inside is not None:
+            cells[_cells(reading.inside.astype(np.float32), _LEAST_SHRINK) < 1] = np.nan
+        return cls(cells, reading.chips.corners)
+
+
+@dataclass(frozen=True)
 class Thumbnail:
     """A source, in cells of `shrink` pixels of the pattern: too coarse to hold any of the mark."""
 
@@ -44,20 +60,18 @@ class Thumbnail:
         Image.fromarray(as_bytes(cells)).save(file, "JPEG", quality=90)
         return cls(bytes([int(log2(shrink))]) + file.getvalue())
 
-    def likeness(self, reading: Reading) -> float | None:
+    def likeness(self, glimpse: Glimpse) -> float | None:
         """The share of patches that show the source, or None where too few show anything."""
         shrink = 2 ** self.content[0]
         source = np.asarray(Image.open(io.BytesIO(self.content[1:])), np.float32)
-        seen = _cells(reading.rectified, shrink)
-        if reading.inside is not None:
-            seen[_cells(reading.inside.astype(np.float32), shrink) < 1] = np.nan
+        seen = _cells(glimpse.cells, shrink // _LEAST_SHRINK)
         if min(seen.shape) < _PATCH:
             return None
         period = LAYOUT * TILE // shrink
         repeats = [range(-period, side, period) for side in source.shape[::-1]]
         shares = [
             _agreement(source, seen, left + across, top + down)
-            for left, top in (reading.chips.corners // shrink).tolist()
+            for left, top in (glimpse.corners // shrink).tolist()
             for across, down in product(*repeats)
         ]
         return max((share for share in shares if share is not None), default=None)

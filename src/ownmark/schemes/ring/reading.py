@@ -47,18 +47,23 @@ class Reading:
     def found(self) -> bool:
         return self.chips.pilot >= FOUND
 
-    def geometry(self, step: int) -> dict[str, float]:
-        """What was done to a copy whose pattern was drawn `step` times enlarged."""
-        done = np.linalg.inv(self.alignment.linear.T) * self.view.factor / step
-        mirrored = np.linalg.det(done) < 0
-        (a, b), (c, d) = done * (-1 if mirrored else 1, 1)
-        longest, shortest = np.linalg.svd(done, compute_uv=False)
-        return {
-            "rotation": round(float(np.degrees(np.arctan2(b - c, a + d))), 1) + 0,
-            "scale": round(float(np.sqrt(longest * shortest)), 3),
-            "stretch": round(float(longest / shortest), 3),
-            "mirrored": int(mirrored),
-        }
+    @property
+    def done(self) -> Maps:
+        """The map from the pattern's pixels to the suspect's."""
+        return np.asarray(np.linalg.inv(self.alignment.linear.T) * self.view.factor)
+
+
+def geometry(done: Maps) -> dict[str, float]:
+    """What a map did to a copy."""
+    mirrored = np.linalg.det(done) < 0
+    (a, b), (c, d) = done * (-1 if mirrored else 1, 1)
+    longest, shortest = np.linalg.svd(done, compute_uv=False)
+    return {
+        "rotation": round(float(np.degrees(np.arctan2(b - c, a + d))), 1) + 0,
+        "scale": round(float(np.sqrt(longest * shortest)), 3),
+        "stretch": round(float(longest / shortest), 3),
+        "mirrored": int(mirrored),
+    }
 
 
 def readings(picture: Picture, template: Template, quickly: bool = False) -> Iterator[Reading]:

@@ -8,7 +8,7 @@ carrier. Which carrier a tile uses is keyed too, so folding an image does not re
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,6 +68,9 @@ class Template:
         layout = key.derive("layout").integers(2 * CARRIERS, LAYOUT**2)
         stored["layout"] = layout.reshape(LAYOUT, LAYOUT)
         return cls(stored.tobytes())
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Template"], tuple[bytes]]:
+        return template_of, (self.content,)
 
     @cached_property
     def digest(self) -> str:
@@ -138,6 +141,12 @@ class Template:
 
     def _part(self, name: str) -> NDArray[np.int64]:
         return np.asarray(np.frombuffer(self.content, _STORED)[0][name], np.int64)
+
+
+@lru_cache(8)
+def template_of(content: bytes) -> Template:
+    """The same object each time, so that its tables are built once."""
+    return Template(content)
 
 
 class Pattern:

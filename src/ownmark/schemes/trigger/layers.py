@@ -46,6 +46,11 @@ class Layers:
         parts = {hashlib.sha256(each).hexdigest(): each for each in drawn[1:]}
         return cls(PatternSet.from_bytes(drawn[0]), parts.get)
 
+    def unsealed(self) -> "Layers":
+        """With every part at hand, so that it can leave this process."""
+        parts = filter(None, map(self.part, self.working.header.parts))
+        return Layers.of([self.working.content, *parts])
+
     @cached_property
     def reserve(self) -> PatternSet | None:
         return PatternSet.from_bytes(content) if (content := self.part("reserve")) else None

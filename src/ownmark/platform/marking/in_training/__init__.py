@@ -14,6 +14,7 @@ from ownmark.media.models.base import MLFLOW, Model, Network, digest_of
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
 from ownmark.platform.marking import Order, models, outputs
+from ownmark.platform.marking.handover import Handover
 from ownmark.platform.marking.model_copies import Copier
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
@@ -36,9 +37,10 @@ class Lesson:
             raise UsageError("One training run makes one copy. For several, train and then mark.")
         self._home, self._order, self._max_drop = home, order, max_drop
         self._name = name = tidy(order.name or "", "name")
-        fields = {"name": name, "file": name}
         template = str(order.out or models.DEFAULT_TEMPLATE)
-        outputs.plan(template, order.recipients, fields, name, _ANY_ENDING, force=order.force)
+        Handover(home, order, name, name, None).plan(
+            template, outputs.fields("", name, ""), _ANY_ENDING
+        )
         self._data = data = match(None, data, stated)
         ledger, key = home.ledger(create=True), home.key()
         # There are no weights yet, so the data stands for the source.
@@ -81,14 +83,12 @@ class Lesson:
         if not isinstance(trained, Network):
             raise UsageError(f"{origin} is not a torch or Keras model.")
         home, data, own = self._home, self._data, trained.clone()
-        source, ledger = models.Source(own, origin, None, live=True), home.ledger()
-        places = models.places_for(source, self._name, self._order)
-        models.check_unmarked(home.key(), ledger, own, data.spec, but=[self._draw.copy_id])
+        handover = Handover(home, self._order, self._name, origin, None)
+        places = models.places_for(models.Source(own, origin, None, model), handover)
+        models.check_unmarked(home.key(), handover.ledger, own, data.spec, but=[self._draw.copy_id])
         teacher = _Finisher(own, Embedder(own, data, DEFAULT_LR, wm=False))
-        copier = Copier(own, teacher, data, self._layers, "trigger", self._max_drop)
-        (result,) = models.issue(
-            home, ledger, source, copier, [self._draw], places, self._order, data.spec
-        )
+        copier = Copier(own, teacher, data, self._layers, "trigger", self._max_drop, live=True)
+        (result,) = models.issue(handover, copier, [self._draw], places, data.spec)
         if isinstance(result, Failure):
             raise RefusedError(result.reason)
         finished = live.adapted(result.model, origin)

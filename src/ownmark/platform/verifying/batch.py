@@ -1,0 +1,146 @@
+"""Verify many suspects in one run. The crew reads pictures and PDFs, and all is decided here."""
+
+import os
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ownmark import progress
+from ownmark.errors import ClusterError, LedgerError, StoreError, explain
+from ownmark.media import urls
+from ownmark.media.listing import Listing
+from ownmark.media.sources import File, Item
+from ownmark.platform import tables
+from ownmark.platform.crews import Crew
+from ownmark.platform.crews.window import each_file
+from ownmark.platform.home import Home
+from ownmark.platform.kinds import kind_of
+from ownmark.platform.verifying import Inquiry, has_copies, images, studies
+from ownmark.verifiers import suspects
+from ownmark.verifiers.findings import Finding, Verdict
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
+
+COLUMNS = ["suspect", "verdict", "recipient", "source", "copy", "log10_p", "name", "scheme"]
+COLUMNS += ["message", "reason", "sha256", "report"]
+
+Verifier = Callable[[Home, Any], Finding]
+"""The way for a lone suspect of any kind."""
+
+Conclusion = Callable[[Home], Finding]
+
+_AHEAD = 4
+
+
+def row(finding: Finding) -> dict[str, Any]:
+    named = {
+        column: "; ".join(dict.fromkeys(getattr(match, column) for match in finding.matches))
+        for column in ("recipient", "source", "copy")
+    }
+    return vars(finding) | named | {"log10_p": round(finding.log10_p, 2)}
+
+
+def one_by_one(
+    home: Home, things: list[Any], alpha: float, verify: Verifier
+) -> Generator[Finding, None, None]:
+    for thing in things:
+        try:
+            if isinstance(thing, Item):
+                with thing.fetched() as file:
+                    yield verify(home, _given(thing, file))
+            else:
+                yield verify(home, thing)
+        except Exception as error:  # one bad suspect does not stop the others
+            yield _failed(thing.location if isinstance(thing, Item) else thing, alpha, error)
+
+
+def verify_batch(
+    home: Home,
+    listing: Listing,
+    inquiry: Inquiry,
+    crew: Crew | None,
+    password: str | None,
+    verify: Verifier,
+    table: tables.Table,
+) -> Generator[Finding, None, None]:
+    """Without a crew, or for a model or an endpoint, each is read here."""
+    try:
+        ledger = home.ledger()
+    except (LedgerError, StoreError):  # each says so, with any message that the key alone reads
+        yield from one_by_one(home, list(listing.items), inquiry.alpha, verify)
+        return
+    if not has_copies(ledger, "document", inquiry.name, inquiry.scheme):
+        listing = _without_pdfs(listing)
+    reader = crew and _Reader(home, ledger, inquiry, crew, password)
+
+    def job(item: Item) -> tuple[Item, Conclusion | Exception, ExitStack]:
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(item.fetched())
+                if reader and (read := reader.read(file)):
+                    return item, read, ExitStack()
+                return item, lambda own: verify(own, _given(item, file)), stack.pop_all()
+            except ClusterError:
+                raise
+            except Exception as error:
+                return item, error, ExitStack()
+
+    with (
+        tables.batch_run(home, "verify", listing, table) as run,
+        closing(each_file(job, listing.items, crew or Crew(), _AHEAD, "Verifying")) as read,
+    ):
+        run.log(params={"alpha": inquiry.alpha})
+        for number, (item, conclude, fetched) in enumerate(read, 1):
+            try:
+                with fetched:
+                    if isinstance(conclude, Exception):
+                        raise conclude
+                    finding = conclude(home.within(run, number))
+            except Exception as error:  # one bad suspect does not stop the others
+                finding = _failed(item.location, inquiry.alpha, error, run.id)
+            yield finding
+
+
+class _Reader:
+    def __init__(
+        self, home: Home, ledger: "Ledger", inquiry: Inquiry, crew: Crew, password: str | None
+    ) -> None:
+        self._crew, self._password, self._alpha = crew, password, inquiry.alpha
+        self._desk = desk = images.Desk.open(home, ledger, inquiry)
+        library = desk.shelf.portable() if desk.shelf else None
+        self._brief = crew.share(studies.Brief(desk.targets, library, inquiry.alpha))
+
+    def read(self, file: File) -> Conclusion | None:
+        """None for what the ledger has nothing to test against, or what is no picture or PDF."""
+        desk, kind = self._desk, None if urls.is_uri(file.label) else kind_of(file)
+        if kind == "image" and self._brief.schemes:
+            study = self._crew.call(studies.of_picture, self._brief, file)
+            return lambda home: desk.concluded(home, study, {"suspect": file.again})
+        if kind == "document" and (shelf := desk.shelf):
+            from ownmark.platform.verifying import documents
+
+            seen, digest = self._crew.call(studies.of_pdf, self._brief, file, self._password)
+            case = {"suspect": file.again, "password": self._password}
+            return lambda home: documents.judged(home, shelf, seen, self._alpha, digest, case)
+        return None
+
+
+def _without_pdfs(listing: Listing) -> Listing:
+    """Those that were named stay, as do all if there is nothing else, and get their error."""
+    named = set(listing.given)
+    rest = [i for i in listing.items if i.location in named or not i.name.lower().endswith(".pdf")]
+    if rest and (count := len(listing.items) - len(rest)):
+        progress.note(f"Left out {count:,} PDFs, as there is no document to test them against.")
+        return replace(listing, items=rest)
+    return listing
+
+
+def _given(item: Item, file: File) -> str | os.PathLike[str]:
+    return item.location if urls.is_uri(item.location) else file
+
+
+def _failed(thing: Any, alpha: float, error: Exception, run_id: str | None = None) -> Finding:
+    label = suspects.describe(thing)
+    return Finding(label, Verdict.ERROR, alpha, reason=explain(error), run_id=run_id)
