@@ -18,6 +18,14 @@ DATA = Path(os.environ.get("OWNMARK_DATA", ROOT.parent / "shared" / "data"))
 WORK = ROOT / "build" / "benchmarks"
 XRAYS = DATA / "cxr"
 KEYS = 5
+LOG_ONE_RUN = """
+import sys
+from mlflow import MlflowClient
+client = MlflowClient(sys.argv[1])
+run = client.create_run(client.get_experiment_by_name("ownmark").experiment_id).info.run_id
+client.log_metric(run, "hits", 1)
+client.set_terminated(run)
+"""
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_LOGGING_LEVEL="ERROR")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

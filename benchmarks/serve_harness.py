@@ -13,7 +13,7 @@ import pictures
 import programs
 import uploads
 
-__all__ = ["programs", "stocked", "uploads"]
+__all__ = ["nets", "pdfs", "programs", "stocked", "uploads"]
 
 
 def stocked(name):

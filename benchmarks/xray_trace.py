@@ -8,7 +8,7 @@ from statistics import median
 
 import mlflow.pyfunc
 import numpy as np
-from harness import ROOT, XRAYS, clock, describe_machine, named, ownmark, race, report
+from harness import LOG_ONE_RUN, ROOT, XRAYS, clock, describe_machine, named, ownmark, race, report
 from mlflow.models import infer_signature
 from xray_train import HOME, LAB, RESULT
 
@@ -16,15 +16,6 @@ from ownmark import Vault
 
 sys.path.append(str(ROOT / "tests"))
 from programs import serve_model
-
-BASELINE = """
-import sys
-from mlflow import MlflowClient
-client = MlflowClient(sys.argv[1])
-run = client.create_run(client.get_experiment_by_name("ownmark").experiment_id).info.run_id
-client.log_metric(run, "hits", 1)
-client.set_terminated(run)
-"""
 
 
 class LabelsOnly(mlflow.pyfunc.PythonModel):
@@ -52,7 +43,7 @@ def mark():
 def verify_file(vault, file):
     commands = {
         "verify": ["ownmark", "verify", file],
-        "baseline": [sys.executable, "-c", BASELINE, vault.tracking_uri],
+        "baseline": [sys.executable, "-c", LOG_ONE_RUN, vault.tracking_uri],
     }
     report("CLI seconds", **race(commands, 7, os.environ | {"OWNMARK_HOME": str(HOME)}))
     seconds = []

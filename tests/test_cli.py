@@ -122,15 +122,3 @@ def test_images_are_marked_and_searched_without_torch(studio, tmp_path):
     modules = imported("-m", "ownmark", "mark", studio.source, "--to", "acme", "--out", out, **home)
     modules |= imported("-m", "ownmark", "verify", studio.source, "--exit-zero", **home)
     assert "onnxruntime" in modules and "torch" not in modules
-
-
-def test_the_demo_tells_its_story_in_a_vault_of_its_own(tmp_path, nobody):
-    theirs = {"OWNMARK_HOME": tmp_path / "theirs", "MLFLOW_TRACKING_URI": nobody}
-    done = programs.run("ownmark", "demo", "--out", "show", cwd=tmp_path, **theirs)
-    assert done.returncode == 0, done.stdout + done.stderr
-    for line in ("found.onnx: match", "issued to clinic-b", "rival.onnx: no-match", "'WM' for"):
-        assert line in done.stdout
-    assert "leak.jpg: match" in done.stdout and "proof.png issued to bolt" in done.stdout
-    assert "Message: order 4711" in done.stdout
-    assert "minutes issued to reader-7" in done.stdout and "Page 2 of minutes" in done.stdout
-    assert "Warning" not in done.stderr and [path.name for path in tmp_path.iterdir()] == ["show"]

@@ -93,8 +93,8 @@ def require(module: str, job: str) -> None:
     """Give the install command, instead of an import error from deep inside `job`."""
     if find_spec(module) is None:
         raise MissingExtraError(
-            f"{job} needs {module}. In the Ownmark checkout, run: "
-            f"pip install --constraint constraints.txt '.[{EXTRAS[module]}]'"
+            f"{job} needs {module}. Install Ownmark with the extra [{EXTRAS[module]}]. In its "
+            f"checkout: pip install --constraint constraints.txt '.[{EXTRAS[module]}]'"
         )
 
 

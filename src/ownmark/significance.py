@@ -19,6 +19,8 @@ MIN_TEST_BITS = 256
 
 Log10 = NDArray[np.float64]
 
+_TILTS = np.concatenate([[0], np.geomspace(0.1, 1000, 400)])
+
 # How much of its mark a copy may have kept, from chance (0) to all (1), and how likely each is.
 _KEPT = np.array([0.999, 0.9, 0.75, 0.6, 0.45, 0.3])
 _KEPT_PRIOR = np.array([0.3, 0.14, 0.14, 0.14, 0.14, 0.14])
@@ -60,10 +62,9 @@ def score_bound(signs: NDArray[np.integer], scores: NDArray[np.floating]) -> Log
     Chernoff: for every t >= 0, P(sum >= s) <= exp(-t s) * product of cosh(t * score).
     """
     weights = np.asarray(scores, np.float64) / (np.linalg.norm(scores) or 1)
-    tilts = np.concatenate([[0], np.geomspace(0.1, 1000, 400)])
-    tilted = np.outer(tilts, weights)
-    log_moments = (np.logaddexp(tilted, -tilted) - log(2)).sum(1)
-    exponents = log_moments - np.asarray(signs @ weights)[..., None] * tilts
+    tilted = np.outer(_TILTS, np.abs(weights))
+    log_moments = (tilted + np.log((1 + np.exp(-2 * tilted.clip(max=30))) / 2)).sum(1)
+    exponents = log_moments - np.asarray(signs @ weights)[..., None] * _TILTS
     return np.asarray(np.minimum(exponents.min(-1) / log(10), 0))
 
 

@@ -4,8 +4,10 @@ It answers counts and lists by itself. A verdict takes from it only where to loo
 """
 
 import sqlite3
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +53,7 @@ class Place(NamedTuple):
 class Index:
     def __init__(self, path: Path) -> None:
         """One that is absent, damaged or of another layout starts empty."""
-        self._path = path
+        self._path, self._lock = path, threading.Lock()
         try:
             if self._rows("PRAGMA user_version") == [(_VERSION,)]:
                 return
@@ -60,6 +62,7 @@ class Index:
         self.clear()
 
     def clear(self) -> None:
+        vars(self).pop("_connection", None)
         self._path.unlink(missing_ok=True)
         with self._open() as database:
             database.executescript(_SCHEMA)
@@ -156,11 +159,16 @@ class Index:
         with self._open() as database:
             return database.execute(query, given).fetchall()
 
+    @cached_property
+    def _connection(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
+        connection.create_function("fold", 1, str.casefold)
+        return connection
+
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self._path, timeout=60)) as database, database:
-                database.create_function("fold", 1, str.casefold)
+            with self._lock, self._connection as database:
                 yield database
         except sqlite3.OperationalError as error:  # a full disk, say. Damage is another class
             raise VaultError(f"The index {self._path} cannot be used: {error}.") from error

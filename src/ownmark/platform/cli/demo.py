@@ -15,12 +15,10 @@ def demo(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Mark, leak and trace a model, a picture and a document, in a vault of its own."""
-    from ownmark.errors import require
+    """Mark, leak and trace a picture, a document and a model, in a vault of its own."""
     from ownmark.platform.cli.terminal import reporting
 
     with reporting(as_json) as terminal:
-        require("torch", "The demo")
         from ownmark.platform.demo import Demo
 
         story = Demo(out, data, terminal)

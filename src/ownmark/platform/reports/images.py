@@ -25,8 +25,11 @@ def shown(examination: Examination, picture: Picture) -> dict[str, Any]:
     all_of_it = isinstance(picture, Grey) or np.prod(picture.size) <= _MOST_SHOWN
     part = picture if all_of_it and view.window != whole(picture) else Grey(view.brightness)
     preview = part.brightness(whole(part), reduced(part.size, max(max(part.size) / _SIDE, 1)))
+    large = min(picture.size) >= _LEAST_SPECTRUM
     ellipse = reading.alignment.linear * RADIUS if reading else None
     reach = 0.5 if ellipse is None else min(1.5 * float(np.linalg.norm(ellipse, 2)), 0.5)
+    # Unless the search made a finer one, which takes four times as long.
+    spectrum = vars(view).get("spectrum") or (Spectrum.of(view.cleaned, 1) if large else None)
     return {
         "copies": examination.copies,
         "size": picture.size,
@@ -34,7 +37,7 @@ def shown(examination: Examination, picture: Picture) -> dict[str, Any]:
         "preview": inline(preview),
         "plots": examination.detection and plots(examination.detection, finding.scores["lmp"]),
         "partial": not all_of_it,
-        "spectrum": min(picture.size) >= _LEAST_SPECTRUM and inline(_drawn(view.spectrum, reach)),
+        "spectrum": large and spectrum and inline(_drawn(spectrum, reach)),
         "ellipse": None
         if ellipse is None
         else " ".join(f"{v / reach:.4f}" for v in ellipse.T.flat),

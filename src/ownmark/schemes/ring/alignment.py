@@ -117,7 +117,10 @@ class Aligner:
         return np.asarray(np.einsum("rkcx,kx->krc", strips, across).reshape(len(down), -1))
 
     def _turned(self, responses: NDArray[Any], warp: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(responses * np.exp(-2j * np.pi * self._ring @ (self._terms @ warp).T))
+        turns = self._ring @ (self._terms @ warp).T
+        # Single precision's sines are five times as quick as the complex exponential.
+        angles = (2 * np.pi * (np.rint(turns) - turns)).astype(np.float32)
+        return np.asarray(responses * (np.cos(angles) + 1j * np.sin(angles)))
 
     def _refined(
         self, responses: NDArray[Any], warp: NDArray[Any], count: int, known_phases: bool

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -23,6 +24,7 @@ FOUND = 6.5
 
 _PLAUSIBLE = 3.3
 _FAINT_RING, _CLEAR_RING = 5.5, 10.5  # the search finds one of about 9 in any picture
+_CLEAR_PEAKS = 77  # their summed power. The best map of an unmarked photo has about 74
 _MAPS, _CHECKED = 4, 3
 
 Finder = Callable[[Spectrum, NDArray[np.float64], int], Maps]
@@ -90,19 +92,23 @@ def as_issued(view: View, template: Template) -> Reading:
 
 
 def realigned(
-    view: View, template: Template, finders: Sequence[Finder], least: float = _FAINT_RING
+    view: View, template: Template, finders: Sequence[Finder], clear: bool = False
 ) -> Iterator[Reading]:
     if view.blank > 0.995:
         return
-    ring, aligner = template.peaks / TILE, Aligner(view.cleaned, template)
+    ring, aligner = template.peaks / TILE, cache(lambda: Aligner(view.cleaned, template))
+    least = _CLEAR_RING if clear else _FAINT_RING
     for finder in finders:
+        maps = finder(view.spectrum, ring, _MAPS)
+        if clear and len(maps):
+            maps = maps[view.spectrum.strength(maps, ring, loose=True) > _CLEAR_PEAKS]
         proposals = [
             alignment
-            for linear in finder(view.spectrum, ring, _MAPS)
-            for alignment in aligner.proposals(linear, view.spectrum.noise(ring @ linear.T))
+            for linear in maps
+            for alignment in aligner().proposals(linear, view.spectrum.noise(ring @ linear.T))
             if alignment.strength > least
         ]
-        for alignment in _distinct(sorted(proposals, key=lambda each: -each.strength))[:_CHECKED]:
+        for alignment in _distinct(sorted(proposals, key=lambda each: -each.strength)):
             rectified, inside = alignment.rectified(view.brightness)
             cleaned = residual(rectified) * inside * np.float32(alignment.polarity)
             yield Reading(demodulate(cleaned, template), view, alignment, rectified, inside)
@@ -112,7 +118,7 @@ def _attempts(picture: Picture, template: Template, quickly: bool) -> Iterator[R
     for view in views.as_issued(picture):
         yield as_issued(view, template)
     if quickly:
-        yield from realigned(next(views.searched(picture)), template, FINDERS[:2], _CLEAR_RING)
+        yield from realigned(next(views.searched(picture)), template, FINDERS[:2], clear=True)
         return
     for view in views.searched(picture):
         yield from realigned(view, template, FINDERS)
@@ -121,8 +127,7 @@ def _attempts(picture: Picture, template: Template, quickly: bool) -> Iterator[R
 def _distinct(alignments: list[Alignment]) -> list[Alignment]:
     kept: list[Alignment] = []
     for each in alignments:
-        if not any(
-            np.allclose(each.warp[:3], k.warp[:3], 0, [[1.5], [0.01], [0.01]]) for k in kept
-        ):
+        near = (np.abs(each.warp[:3] - k.warp[:3]) <= [[1.5], [0.01], [0.01]] for k in kept)
+        if len(kept) < _CHECKED and not any(map(np.all, near)):
             kept.append(each)
     return kept

@@ -31,8 +31,8 @@ class Spectrum:
     side: float  # of the picture, which sets how narrow a peak is
 
     @classmethod
-    def of(cls, cleaned: Plane) -> "Spectrum":
-        padded = [min(2 * side, max(1536, side)) for side in cleaned.shape]
+    def of(cls, cleaned: Plane, padding: int = 2) -> "Spectrum":
+        padded = [min(padding * side, max(1536, side)) for side in cleaned.shape]
         shape = [2 * fft.next_fast_len(-(-side // 2), real=True) for side in padded]
         power = fft.fftshift(np.square(np.abs(fft.rfft2(cleaned, shape))), 0)
         floor = cv2.blur(cv2.resize(power, (32, 64), interpolation=cv2.INTER_AREA), (3, 3))
