@@ -40,9 +40,7 @@ def test_each_marked_file_names_its_recipient_and_the_source_nobody(frozen):
 
 def test_each_bundle_passes_its_audit(frozen):
     folder, _, expected = frozen
-    assert {file: audit(folder / f"{file}.zip").faults for file in expected} == dict.fromkeys(
-        expected, ()
-    )
+    assert [fault for file in expected for fault in audit(folder / f"{file}.zip").faults] == []
 
 
 def test_the_vault_goes_on_being_used(frozen):

@@ -10,10 +10,11 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SHIPPED = ("src", "pyproject.toml", "README.md", "LICENSE")
 
-# Importing any of these fails, as it does where no extra is installed.
+# Python then finds none of these, as where no extra is installed.
 BARE = """
-import sys
-sys.modules.update(dict.fromkeys(["torch", "tensorflow", "keras", "transformers", "ray", "s3fs"]))
+from importlib.machinery import PathFinder
+find, extras = PathFinder.find_spec, ("torch", "tensorflow", "keras", "transformers", "ray", "s3fs")
+PathFinder.find_spec = lambda name, *more: None if name in extras else find(name, *more)
 """
 
 

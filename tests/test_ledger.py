@@ -187,7 +187,9 @@ def test_a_long_ledger_is_listed_from_its_end_and_still_misses_any_entry(vault, 
         home.ledger()
 
 
-def test_a_store_from_an_older_mlflow_is_migrated(lab, spare):
+def test_a_store_from_an_older_mlflow_is_migrated(lab, spare, monkeypatch):
+    # As after a release that changes a table and adds none. MLflow mends the other kind itself.
+    monkeypatch.setattr("mlflow.store.db.utils._all_tables_exist", lambda _: True)
     config = _get_alembic_config(f"sqlite:///{spare.path / 'mlflow.db'}")
     alembic.command.downgrade(config, "-1")
     assert named(spare.verify(lab.b.output)) == ["clinic-b"]

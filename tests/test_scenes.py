@@ -219,6 +219,7 @@ def test_sidecars_are_carried_over_but_not_overviews(vault, tmp_path):
         "acme.tif.aux.xml",
     ]
     (tmp_path / "out" / "acme.tif").unlink()
+    (tmp_path / "out" / "acme.tfw").write_text("somebody's")
     with pytest.raises(OutputError, match="already exists"):
         vault.mark(source, "acme", out=tmp_path / "out" / "{to}.tif")
 

@@ -67,6 +67,8 @@ class Listing:
             for each in glob.glob(path, recursive=True):  # noqa: PTH207 (it may be absolute)
                 inside = Path(each).is_dir() and "**" not in path
                 names |= self._walk(each) if inside else _sized([each])
+            if not names:
+                raise DataError(f"{shown(location)} does not exist, and matches no file.")
             return self._among(names, _fixed_part(path), None)
         return self._one(Item(location, path, size=sum(_sized([path]).values())), "")
 

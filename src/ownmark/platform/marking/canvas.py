@@ -49,9 +49,9 @@ class Canvas:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
+    def __exit__(self, *error: Any) -> None:
         vars(self).pop("_opened", None)
+        self._open.__exit__(*error)  # which puts GDAL's errors in our words
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k != "_opened"} | {"_open": ExitStack()}

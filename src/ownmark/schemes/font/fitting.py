@@ -65,7 +65,7 @@ class _Atlas:
             twins = layout.twins(shape)
             pair[:, y : y + twins.shape[1], x : x + twins.shape[2]] = twins
         mean = (pair[0] + pair[1]) / 510
-        edges = cv2.magnitude(*_slopes(mean))
+        edges = np.sqrt(np.square(_slopes(mean)).sum(0))  # OpenCV's last digit varies by run
         self._sharp = cv2.merge([mean, (pair[1] - pair[0]) / 510, edges])
         self.origins = (
             self.corners + _MARGIN - layout.windows[kinds[:, 1], :2] + specimen.ORIGIN - 0.5

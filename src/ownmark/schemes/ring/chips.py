@@ -33,8 +33,8 @@ class Chips:
 def residual(brightness: Plane) -> Plane:
     """The pattern's band, weighted by how little of the picture's own detail is near."""
     detail = cv2.GaussianBlur(brightness - cv2.GaussianBlur(brightness, (5, 5), 0.75), (5, 5), 0.7)
-    deviation = cv2.sqrt(cv2.blur(detail * detail, (5, 5)) + 0.15)
-    return np.asarray(detail / (deviation * cv2.sqrt(deviation)), np.float32)
+    deviation = np.sqrt(cv2.blur(detail * detail, (5, 5)) + 0.15)
+    return np.asarray(detail / (deviation * np.sqrt(deviation)), np.float32)
 
 
 def demodulate(cleaned: Plane, template: Template, corner: tuple[int, int] | None = None) -> Chips:
