@@ -46,8 +46,7 @@ def cores():
 def long():
     """Crops of 256 pixels, whose cheapness shows any cost of the batch itself."""
     marked_and_verified("1,000 files", photos(1000, 256))
-    marked_and_verified("10,000 files", photos(10_000, 256))
-    pooled = ownmark(FOLDER / "vault", "verify", FOLDER / "out/all")
+    _, pooled = marked_and_verified("10,000 files", photos(10_000, 256))
     rayed = ownmark(FOLDER / "vault", "verify", FOLDER / "out/all", "--ray", "local")
     same = [
         [{k: v for k, v in line.items() if k not in ("run_id", "report")} for line in each.lines]

@@ -11,9 +11,9 @@ from theft_labs import FOLDER, LABS
 from ownmark import Vault
 from ownmark.classifiers.fitting import fit, seeded
 
-INDEPENDENT, STEPS = 50, 24
 lab = LABS[sys.argv[1]]
-homes = sorted(WORK.glob(f"thefts-{lab.name}-[0-9]"))
+INDEPENDENT, STEPS = 50, {"cifar": 24, "xray": 6}[lab.name]
+homes = sorted(each.parent for each in WORK.glob(f"thefts-{lab.name}-[0-9]/a.pickle"))
 
 
 def independent_models():

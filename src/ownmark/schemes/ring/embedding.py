@@ -58,9 +58,10 @@ class Strength:
         # Part of the picture's own texture lies in the pattern's band, and edits add noise to it.
         noise = 0.5 * activity + 25
         low, high = 0.05, _MOST / max(_CALM**budget.masking, _BUSIEST**budget.masking)
+        shape, most = _profile(activity, budget)
         for _ in range(12):
             middle = sqrt(low * high)
-            power = np.square(cls(budget, middle)._amplitude(activity))
+            power = np.square(np.minimum(middle * shape, most))
             psnr = 10 * log10(255**2 / (power.mean() + _ROUNDING))
             faint = psnr > budget.highest_psnr or area * np.mean(power / noise) < budget.wanted**2
             low, high = (middle, high) if faint and psnr > budget.lowest_psnr else (low, middle)
@@ -69,14 +70,15 @@ class Strength:
     def over(self, brightness: Plane) -> Plane:
         """What to multiply the pattern by, in each place."""
         height, width = brightness.shape
-        coarse = self._amplitude(_activity(brightness))
+        shape, most = _profile(_activity(brightness), self.budget)
+        coarse = np.minimum(self.gain * shape, most)
         return np.asarray(cv2.resize(coarse, None, fx=2, fy=2), np.float32)[:height, :width]
 
-    def _amplitude(self, activity: Plane) -> Plane:
-        usual = self.gain * np.exp(
-            np.log(np.minimum(activity, _BUSIEST) + _CALM) * self.budget.masking
-        )
-        return np.asarray(np.minimum(usual, self.budget.on_flat * np.sqrt(1 + activity / _GRAIN)))
+
+def _profile(activity: Plane, budget: Budget) -> tuple[Plane, Plane]:
+    """The amplitude at a gain of 1, and the most that it may be at any."""
+    shape = np.exp(np.log(np.minimum(activity, _BUSIEST) + _CALM) * budget.masking)
+    return shape, budget.on_flat * np.sqrt(1 + activity / _GRAIN)
 
 
 def _activity(brightness: Plane) -> Plane:

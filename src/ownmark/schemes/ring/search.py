@@ -83,7 +83,7 @@ class Spectrum:
 
     def peaks(self, count: int) -> NDArray[np.float64]:
         """The brightest, apart from those on the axes and on JPEG's grid."""
-        rows, columns = np.nonzero(self.power > 5)
+        rows, columns = np.divmod(np.flatnonzero(self.power > 5), self.power.shape[1])
         heights = self.power[rows, columns]
         summit = heights >= cv2.dilate(self.power, np.ones((5, 5)))[rows, columns]
         found = np.stack([columns, rows - self.bins[1] // 2], 1) / self.bins
