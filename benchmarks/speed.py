@@ -239,7 +239,7 @@ print("|---|---|---|---|---|---|---|---|")
 for jobs in (photo_jobs, scene_jobs, document_jobs, model_jobs, other_jobs):
     if not any(word in jobs.__name__ for word in sys.argv[1:] or [""]):
         continue
-    vault = fresh_vault("speed")
+    vault = fresh_vault(f"speed-{jobs.__name__}")
     shutil.rmtree(files := Path(f"{vault.path}-files"), ignore_errors=True)
     OUT = {"out": files / "{to}" / "{file}"}
     vault.mark(DATA / "photos/bsds500/12003.jpg", "first", **OUT)

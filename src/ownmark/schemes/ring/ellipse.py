@@ -65,6 +65,8 @@ def fit_ellipse(points: NDArray[np.float64], weights: NDArray[Any]) -> Maps | No
 
 
 def by_ellipse(spectrum: Spectrum, ring: NDArray[np.float64], count: int) -> Maps:
+    from scipy.spatial import KDTree
+
     chances = segment(spectrum)
     summits = (chances > _LEAST_CHANCE) & (chances >= cv2.dilate(chances, np.ones((3, 3))))
     order = np.argsort(-chances[summits])[: 2 * PEAKS]
@@ -78,10 +80,10 @@ def by_ellipse(spectrum: Spectrum, ring: NDArray[np.float64], count: int) -> Map
     # Pair each of the ring's peaks with the nearest point, and solve again for the best maps.
     placed = ring @ maps.swapaxes(1, 2)
     both = np.concatenate([points, -points])
-    squares = (placed**2).sum(-1)[..., None] - 2 * placed @ both.T + (both**2).sum(1)
-    close = squares.min(-1) < _TOLERANCE**2 * (placed**2).sum(-1)
+    apart, nearest = KDTree(both).query(placed, distance_upper_bound=_TOLERANCE)
+    close = apart < _TOLERANCE * np.linalg.norm(placed, axis=-1)
     refitted = [
-        np.linalg.lstsq(ring[close[each]], both[squares[each].argmin(1)][close[each]])[0].T
+        np.linalg.lstsq(ring[close[each]], both[nearest[each][close[each]]])[0].T
         for each in np.argsort(-close.sum(1))[:40]
         if close[each].sum() > 3
     ]

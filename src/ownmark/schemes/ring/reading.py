@@ -23,7 +23,7 @@ FOUND = 6.5
 """A pilot this strong is no accident of the search."""
 
 _PLAUSIBLE = 3.3
-_FAINT_RING, _CLEAR_RING = 5.5, 10.5  # the search finds one of about 9 in any picture
+_FAINT_RING, _CLEAR_RING = 7.5, 10.5  # the search finds one of 7 to 9 in any picture
 _CLEAR_PEAKS = 77  # their summed power. The best map of an unmarked photo has about 74
 _MAPS, _CHECKED = 4, 3
 
