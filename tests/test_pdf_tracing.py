@@ -274,3 +274,11 @@ def test_the_command_line_marks_verifies_and_stresses(vault, tmp_path):
         outcomes
     )
     assert ownmark(vault, "stress", tmp_path / "memo.pdf").exit_code == 2
+
+
+def test_an_issued_file_is_read_only_until_it_is_named_and_any_other_is_read_on(board, tmp_path):
+    copy = Path(board.copies["ann"].output)
+    (tmp_path / "resaved.pdf").write_bytes(copy.read_bytes() + b"\n")
+    intact, resaved = map(board.vault.verify, (copy, tmp_path / "resaved.pdf"))
+    assert named(intact) == named(resaved) == ["ann"] and not intact.notes
+    assert intact.scores["glyphs"] < resaved.scores["glyphs"]

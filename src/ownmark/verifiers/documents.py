@@ -23,8 +23,7 @@ from ownmark.verifiers.shelf import Shelf
 READABLE_AREA = 100**2
 """In fewer pixels, finding no page says nothing."""
 
-_ENOUGH_GLYPHS = 20_000  # to name ten copies that were mixed
-_THOROUGH_PAGES = 8
+_ENOUGH_GLYPHS, _ENOUGH_OF_ONE = 20_000, 500  # to name ten copies that were mixed, or one
 _BLIND_GLYPHS, _BLIND_PAGES = 2000, 4
 _SCORED = 32  # of a document's copies, those that agree best
 _ROOM = 1.25  # a reading clears a suspect only if it is worth this many accusations
@@ -66,11 +65,12 @@ def read(library: Library, suspect: Pages) -> tuple[list[list[Reading]], list[in
     """Each page's readings; and the area of each picture that was looked at."""
     pages: list[list[Reading]] = []
     areas: list[int] = []
+    enough = _ENOUGH_OF_ONE if suspect.intact else _ENOUGH_GLYPHS
     for number, picture in suspect.pictures:
-        for places in informed.read(library, picture, None if len(areas) < _THOROUGH_PAGES else 2):
+        for places in informed.read(library, picture, None if len(areas) < suspect.thorough else 2):
             pages.append([replace(each, picture=number) for each in places])
         areas.append(picture.size)
-        if sum(len(page[0].slots) for page in pages) >= _ENOUGH_GLYPHS:
+        if sum(len(page[0].slots) for page in pages) >= enough:
             break
     return pages, areas
 
@@ -211,7 +211,7 @@ def _decide(shelf: Shelf, suspect: Pages, seen: int, rule: Rule, hits: list[Hit]
         matches=tuple(Match(i.recipient, i.copy_id, hit.bound, i.origin) for hit, i in issued),
         scores={**finding.scores, "page": best.page + 1},
     )
-    if seen < suspect.count:
+    if seen < suspect.count and not suspect.intact:
         finding = finding.noted(
             f"{seen} of its {suspect.count} pages were read. The others may be from other copies."
         )

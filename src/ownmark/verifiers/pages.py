@@ -22,6 +22,8 @@ class Pages:
     label: str
     pictures: Iterable[tuple[int, Plane]]  # each with its number, in the order to read them
     count: int
+    intact: bool = False  # whether it is an issued file to the byte, and so no mixture
+    thorough: int = 8  # the pages that are tried at every turn and size
 
 
 def of_picture(picture: Picture, label: str) -> Pages:
@@ -30,7 +32,9 @@ def of_picture(picture: Picture, label: str) -> Pages:
 
 
 @contextmanager
-def of_pdf(content: bytes, label: str, password: str | None) -> Iterator[Pages]:
+def of_pdf(
+    content: bytes, label: str, password: str | None, intact: bool = False
+) -> Iterator[Pages]:
     """It is drawn, so that a re-printed or scanned PDF is read like one of ours."""
     if forms.is_plain_text(content, label):
         raise DataError(f"{label} is plain text, which has no fonts and so no mark.")
@@ -44,4 +48,4 @@ def of_pdf(content: bytes, label: str, password: str | None) -> Iterator[Pages]:
             (n, pages.picture(n, _DPI)[0].astype(np.float32))
             for n in progress.track(order, "Reading pages")
         )
-        yield Pages(label, drawn, len(pages))
+        yield Pages(label, drawn, len(pages), intact)

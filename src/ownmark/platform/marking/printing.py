@@ -39,7 +39,7 @@ def markable(
 
 def glance(library: Library, content: bytes, label: str, password: str | None) -> documents.Seen:
     with pages.of_pdf(content, label, password) as suspect:
-        first = replace(suspect, pictures=islice(suspect.pictures, _EARLIER_PAGES))
+        first = replace(suspect, pictures=islice(suspect.pictures, _EARLIER_PAGES), thorough=0)
         return documents.look(library, first)
 
 

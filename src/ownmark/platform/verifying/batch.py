@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ownmark import progress
 from ownmark.errors import ClusterError, LedgerError, StoreError, explain
 from ownmark.media import urls
+from ownmark.media.files import sha256_of
 from ownmark.media.listing import Listing
 from ownmark.media.sources import File, Item
 from ownmark.platform import tables
@@ -118,10 +119,11 @@ class _Reader:
         if kind == "image" and self._brief.schemes:
             study = self._crew.call(studies.of_picture, self._brief, file)
             return lambda home: desk.concluded(home, study, {"suspect": file.again})
-        if kind == "document" and (shelf := desk.shelf):
+        if kind == "document" and (shelf := desk.shelf) and file.path.is_file():
             from ownmark.platform.verifying import documents
 
-            seen, digest = self._crew.call(studies.of_pdf, self._brief, file, self._password)
+            intact = bool(desk.ledger.listed(sha256=(digest := sha256_of(file.path))))
+            seen = self._crew.call(studies.of_pdf, self._brief, file, self._password, intact)
             case = {"suspect": file.again, "password": self._password}
             return lambda home: documents.judged(home, shelf, seen, self._alpha, digest, case)
         return None

@@ -22,8 +22,8 @@ def verify_document(home: Home, file: File, inquiry: Inquiry, password: str | No
         hashlib.sha256(content).hexdigest(),
         {"suspect": file.again, "password": password},
     )
-    with of_pdf(content, file.label, password) as suspect:
-        ledger = home.ledger()
+    ledger = home.ledger()
+    with of_pdf(content, file.label, password, bool(ledger.listed(sha256=digest))) as suspect:
         require_copies(home, ledger, "document", inquiry.name)
         shelf = Shelf.open(home.key(), ledger, inquiry.name, home.kept)
         examination = (examine_blindly if inquiry.blind else examine)(shelf, suspect, inquiry.alpha)

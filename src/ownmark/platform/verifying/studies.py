@@ -1,6 +1,5 @@
 """All the reading of a suspect picture or PDF that needs no ledger, here or in a worker."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -75,12 +74,11 @@ def of_picture(brief: Brief, suspect: File) -> Study:
     return study
 
 
-def of_pdf(brief: Brief, suspect: File, password: str | None) -> tuple["Seen", str]:
-    """With its digest."""
+def of_pdf(brief: Brief, suspect: File, password: str | None, intact: bool) -> "Seen":
     from ownmark.media.pdf import opening
     from ownmark.verifiers import documents, pages
 
     assert brief.library
     content = opening.content_of(suspect.path, suspect.label)
-    with pages.of_pdf(content, suspect.label, password) as drawn:
-        return documents.look(brief.library, drawn), hashlib.sha256(content).hexdigest()
+    with pages.of_pdf(content, suspect.label, password, intact) as drawn:
+        return documents.look(brief.library, drawn)

@@ -134,7 +134,8 @@ def _document(exhibit: Exhibit, own: Own) -> tuple[float, int]:
     with ExitStack() as stack:
         if forms.is_document(path):
             content = opening.content_of(path, path.name)
-            suspect = stack.enter_context(pages.of_pdf(content, path.name, own.password))
+            intact = hashlib.sha256(content).hexdigest() == exhibit.papers.issue.sha256
+            suspect = stack.enter_context(pages.of_pdf(content, path.name, own.password, intact))
         else:
             suspect = pages.of_picture(stack.enter_context(_picture(path)), path.name)
         trials = documents.trials(documents.read(library, suspect)[0])[0]
