@@ -20,6 +20,7 @@ LISTS = {
     "column.csv": "Spring mailing, final\n\nRecipients\nclinic-a\nClínica Sur\n北京医院\n",
     "trailing.csv": "clinic-a;;\nClínica Sur;;\n;;\n北京医院;;\n",
     "title.txt": "To send on Monday:\nclinic-a;\nClínica Sur;\n北京医院\n",
+    "fenced.txt": "```text\nclinic-a\nClínica Sur\n北京医院\n```\n",
     "pasted.txt": "clinic-a; Clínica Sur; 北京医院\n",
     "tabs.tsv": "id\tto\n1\tclinic-a\n2\tClínica Sur\n3\t北京医院\n",
 }

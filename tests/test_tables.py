@@ -102,3 +102,9 @@ def test_a_frame_survives_being_kept_as_rows(cells):
     back = frame_of(rows_of(frame))
     assert back[["x", "count"]].equals(frame[["x", "count"]])
     assert back["name"].fillna("").tolist() == frame["name"].fillna("").tolist()
+
+
+def test_a_row_of_units_and_a_target_in_capitals(tmp_path):
+    (tmp_path / "t.csv").write_text("age,income,LABEL\nyears,EUR,\n31,1200.5,yes\n45,88,no\n")
+    frame = tables.read(tmp_path / "t.csv", "label")
+    assert frame.to_numpy().tolist() == [[31, 1200.5, "yes"], [45, 88, "no"]]

@@ -35,6 +35,8 @@ def _described(model: Classifier | None, inputs: Any) -> tuple[TableSpec, NDArra
     wanted = model and model.columns
     frame = pandas.DataFrame(inputs).rename(columns=str)
     if model and wanted and is_frame(inputs):
+        spelt = {name.casefold(): name for name in wanted if name not in frame}
+        frame = frame.rename(columns=lambda n: n if n in wanted else spelt.get(n.casefold(), n))
         if missing := [name for name in wanted if name not in frame]:
             raise DataError(f"The table lacks {listed(missing)}, which {model.name} takes.")
         frame = frame[list(wanted)]

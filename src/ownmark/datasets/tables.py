@@ -43,6 +43,9 @@ def read(path: Path, target: str) -> Any:
     except (ValueError, csv.Error) as error:
         raise DataError(f"{path} is not a table that can be read: {cause(error)}") from error
     frame = frame.rename(columns=str.strip)
+    if target not in frame:
+        frame = frame.rename(columns=lambda name: target if _alike(name, target) else name)
+    frame = frame[frame[target].notna()]  # such as a row of units
     unheaded = [name for name in frame if re.fullmatch(r"Unnamed: \d+", name)]
     spare = [name for name in unheaded if frame[name].isna().all() or name == "Unnamed: 0"]
     kept = frame.drop(columns=spare)  # empty, or the index that pandas writes
@@ -65,11 +68,18 @@ def need_target(data: object, target: str | None) -> str:
 
 
 def _from_heading(text: str, target: str, path: Path) -> tuple[str, str]:
-    if found := sheets.heading(text, lambda cells: target in cells and sum(map(bool, cells)) > 1):
+    def heads(cells: list[str]) -> bool:
+        return any(_alike(each, target) for each in cells) and sum(map(bool, cells)) > 1
+
+    if found := sheets.heading(text, heads):
         return text[found.start :], found.delimiter
     lines = ([cell for cell in each.cells if cell] for each in sheets.first_lines(text))
     tidy = (cells for cells in lines if not any(";" in cell for cell in cells))
     raise DataError(_no_such_column(path, target, max(tidy, key=len, default=[])))
+
+
+def _alike(name: str, target: str) -> bool:
+    return name.casefold() == target.casefold()
 
 
 def _no_such_column(name: object, target: str, columns: list[str]) -> str:

@@ -43,7 +43,10 @@ class Listing:
         given = [os.fspath(each) for each in locations]
         listing = cls(texts, given=given)
         found = {item.location: item for each in given for item in listing._at(each)}
-        listing.items, listing.many = list(found.values()), listing.many or len(given) > 1
+        listing.items, listing.many = (
+            [*found.values(), *listing.items],
+            listing.many or len(given) > 1,
+        )
         return listing
 
     def _at(self, location: str) -> list[Item]:
@@ -144,7 +147,8 @@ class Listing:
 
     def _walk(self, root: str) -> dict[str, int]:
         def refuse(error: OSError) -> None:
-            self.left_out.append(f"{shown(error.filename)} ({error.strerror})")
+            fault = f"{shown(error.filename)} cannot be read: {error.strerror}."
+            self.items.append(Item(error.filename, error.filename, fault=fault))
 
         found: dict[str, int] = {}
         for folder, folders, names in os.walk(root, onerror=refuse):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ DELIMITERS = ",;\t|"
 TITLE_LINES = 20
 MAX_WORKBOOK_BYTES = 256 << 20  # unpacked
 _MOST_COLUMNS = 256
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # as pasted from a chat
 
 Row = list[str]
 
@@ -28,7 +30,7 @@ class Heading(NamedTuple):
 
 def text_of(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        return _FENCE.sub("", path.read_text("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
 

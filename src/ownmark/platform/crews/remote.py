@@ -82,7 +82,7 @@ class Remote(Crew, ABC):
     carries = False
 
     def __init__(self, slots: int, files: int) -> None:
-        self.slots = slots
+        self.slots, self._lone = slots, files == 1
         self._shares = ceil(slots / files)  # of one file's recipients
         self._tokens: dict[int, str] = {}
         self._shared: dict[str, Any] = {}
@@ -128,7 +128,9 @@ class Remote(Crew, ABC):
         size = max(min(most, ceil(len(items) / self._shares)), 1)
         parts = [items[start : start + size] for start in range(0, len(items), size)]
         job: Callable[..., Any] = partial(self.call, work, scratch=scratch)
-        return map(job, parts) if self._shares == 1 else in_order(job, parts, self._shares + 1)
+        if self._shares == 1:
+            return map(job, parts)
+        return in_order(job, parts, self._shares + 1, stop=self.stop if self._lone else None)
 
     @abstractmethod
     def _publish(self, token: str, content: bytes) -> None: ...

@@ -36,7 +36,7 @@ def in_order(
     items: Iterable[T],
     width: int,
     weight: Callable[[T], int] = lambda _: 1,
-    stop: Callable[[], None] = lambda: None,
+    stop: Callable[[], None] | None = None,
 ) -> Generator[R, None, None]:
     """Those under way weigh `width` at most. `stop` cuts them short if the caller leaves early."""
     flying: deque[tuple[Future[R], int]] = deque()
@@ -53,6 +53,6 @@ def in_order(
                 result, _ = flying[0][0].result(), flying.popleft()
                 yield result
         finally:
-            if flying:
+            if flying and stop:
                 stop()
-                threads.shutdown(cancel_futures=True)
+            threads.shutdown(cancel_futures=True)

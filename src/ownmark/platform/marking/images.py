@@ -70,7 +70,7 @@ def _copies(
             raise MarkedError
         canvas.earlier = batch.templates if batch else list(templates(key, ledger).values())
     if batch:
-        batch.once(name, lambda: _drawn(handover, draws.SHARED, []))
+        batch.once(f"template {name}", lambda: _drawn(handover, draws.SHARED, []))
     else:
         canvas.check()
     template, drawn = _drawn(handover, digest, list(places))
