@@ -38,9 +38,13 @@ def peer():
 
 
 def cores():
-    one = marked_and_verified("one core", photos(1000), cores="0")
-    two = marked_and_verified("two cores", photos(1000), cores="0,1")
-    report("times", mark=one[0].seconds / two[0].seconds, verify=one[1].seconds / two[1].seconds)
+    seconds = []
+    for own in ("0", "0,1"):
+        pair = marked_and_verified(f"cores {own}", photos(1000), cores=own)
+        unmarked = ownmark(FOLDER / "vault", "verify", f"{photos(1000)}/*[05].*", cores=own)
+        seconds.append([each.seconds for each in (*pair, unmarked)])
+    ratios = (one / two for one, two in zip(*seconds, strict=True))
+    report("times", **dict(zip(("mark", "verify", "verify 200 unmarked"), ratios, strict=True)))
 
 
 def long():

@@ -57,7 +57,11 @@ class Terminal:
         if self._errors.is_terminal:
             columns = *Progress.get_default_columns(), MofNCompleteColumn()
             with Progress(
-                *columns, console=self._errors, transient=True, redirect_stdout=False
+                *columns,
+                console=self._errors,
+                speed_estimate_period=600,
+                transient=True,
+                redirect_stdout=False,
             ) as bar:
                 yield from bar.track(steps, description=escape(label))
             return

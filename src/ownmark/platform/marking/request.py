@@ -17,6 +17,7 @@ from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of, listing_of, refuse_for
 from ownmark.platform.marking import Order
 from ownmark.schemes import SCHEMES, Kind, scheme_for, schemes_of
+from ownmark.verifiers import suspects
 
 if TYPE_CHECKING:
     from ownmark.datasets.stated import Data
@@ -147,7 +148,8 @@ class Request:
 
         if order.batch and self.data is None:  # and so it is not loaded, which could run its code
             there = not isinstance(source, File) or source.path.exists()
-            raise UsageError("Marking a model needs --data." if there else "It does not exist.")
+            absent = f"{suspects.describe(source)} does not exist."
+            raise UsageError("Marking a model needs --data." if there else absent)
         if not (self.jobs or self.ray):
             order = replace(order, crew=crews.Crew())
         stated, lr = Stated.parse(**self.stated), DEFAULT_LR if self.lr is None else self.lr
