@@ -33,7 +33,9 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 import ownmark
-from ownmark.datasets import edits
+from ownmark.classifiers import networks
+from ownmark.classifiers.fitting import fit
+from ownmark.datasets import edits, folders
 from ownmark.datasets.digits import write_digits
 from ownmark.media.files import sha256_of
 
@@ -172,6 +174,16 @@ def document_jobs():
         yield Job(f"verify a PDF, {size}", "verify", made.output, draw, "draw it")
     Image.fromarray(pdfs.drawn(made.output, 2)).save(page := files / "page.png")
     yield Job("verify a page's picture", "verify", page, lambda: Image.open(page).load(), "decode")
+    yield Job(
+        "tune, on that page",
+        "tune",
+        page,
+        lambda: vault.verify(page),
+        "verify it",
+        {},
+        False,
+        rounds=1,
+    )
 
 
 def model_jobs():
@@ -193,13 +205,25 @@ def model_jobs():
         "verify its ONNX", "verify", made.output, lambda: asked(made.output, images[:78]), "run it"
     )
 
+    (registered,) = vault.mark(source, "lab", data=digits, size=32)
+    vault.gate(registered.output)
+    yield Job("gate", "gate", registered.output, lambda: sha256_of(source), "hash it")
+
+    def bare():
+        part = folders.load(folders.ClassFolder.open(digits).train, (32, 32, 1))
+        pixels, classes = torch.tensor(part.values), torch.tensor(part.labels)
+        list(fit(networks.paper_cnn(10, 1, 32), pixels, classes, epochs=8, lr=1e-3))
+
+    options = {"data": digits, "arch": "paper", "size": 32, "epochs": 8}
+    yield Job("train", "train", "digits", bare, "the loop alone", options, False, rounds=1)
+
     rows, labels = make_classification(12_000, 30, n_informative=12, random_state=1)
     frame = pandas.DataFrame(rows).add_prefix("c")
     frame.assign(label=labels).to_csv(files / "rows.csv", index=False)
     joblib.dump(RandomForestClassifier(50).fit(frame, labels), source := files / "forest.joblib")
     options = {"data": files / "rows.csv", "target": "label", "out": files / "{to}.joblib"}
-    fit = lambda: RandomForestClassifier(50).fit(frame, labels), "its fit"
-    yield Job("mark trigger, a forest", "mark", source, *fit, options, False, rounds=1)
+    fitting = lambda: RandomForestClassifier(50).fit(frame, labels), "its fit"
+    yield Job("mark trigger, a forest", "mark", source, *fitting, options, False, rounds=1)
 
 
 def other_jobs():

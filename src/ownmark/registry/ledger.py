@@ -32,7 +32,7 @@ _ENTRY_FILE = "entry.json"
 _SIGNATURE_FILE = "entry.sig"
 _ENTRY_TAG = "ownmark.entry"
 _SIGNED_AS = b"ownmark ledger entry\n"
-_PAGE, _ENTRIES_KEPT = 100, 32
+_PAGE, _ENTRIES_KEPT = 100, 8
 
 
 class Memory(BaseModel, frozen=True):

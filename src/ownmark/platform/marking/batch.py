@@ -53,6 +53,7 @@ def mark_batch(
     ledger = Clerk(home.store, key.public, home.path, lambda: crew.busy)
     template = os.fspath(order.out or DEFAULT_TEMPLATE)
     items = _without_own_copies(listing.items, template, ledger)
+    earlier = [crew.share(each) for each in templates(key, ledger).values()]
     shelf = Shelf.open(key, ledger, None, {})
     shelf.records  # noqa: B018 (before it has this batch's)
 
@@ -70,7 +71,7 @@ def mark_batch(
         return results
 
     with closing(outputs.Claims(each.location for each in items)) as claims:
-        batch = Batch(ledger, run, claims, list(templates(key, ledger).values()), shelf)
+        batch = Batch(ledger, run, claims, earlier, shelf)
         ahead = 3 + _QUICK_FILES // len(order.recipients)
         for results in each_file(job, items, crew, ahead, "Marking"):
             yield from results

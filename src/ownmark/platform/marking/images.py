@@ -88,7 +88,7 @@ def _copies(
     tickets = [Ticket(d, places[d.recipient], template.test_bits(d.key(key))) for d in drawn]
     path = canvas.source.path
     with handover.run(path.name) as run, scratch_folder() as scratch:
-        work = partial(canvas.copies, template, message_key)
+        work = partial(canvas.copies, order.crew.share(template), message_key)
         parts = order.crew.each(work, tickets, scratch, at_a_time(path.stat().st_size))
         yield from handover.deliver(run, parts, 0 if canvas.scene else len(drawn), with_thumbnail)
 
