@@ -197,7 +197,7 @@ def test_a_zip_is_marked_and_verified_and_no_member_leaves_the_folder(shop, vaul
     root = shop[1]
     with zipfile.ZipFile(tmp_path / "in.ZIP", "w") as archive:
         for name in ("00.png", "deep/scene.tif", "deep/scene.imd"):
-            archive.write(root / "in" / name, name)
+            archive.write(root / "in" / name, name.replace("/", "\\"))  # as PowerShell does
         for name in ("../../escaped.png", "/rooted.png", "__MACOSX/._00.png"):
             archive.writestr(name, (root / "in" / "01.png").read_bytes())
     with pytest.raises(IncompleteError, match="looks like a path") as raised:

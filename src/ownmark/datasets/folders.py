@@ -18,6 +18,7 @@ from ownmark import progress
 from ownmark.datasets.samples import Samples, held_out_mask, spread_evenly
 from ownmark.errors import DataError, cause
 from ownmark.media import forms, images
+from ownmark.media.files import is_clutter
 
 MAX_FILES = 2_000_000
 MAX_FILE_BYTES = 1 << 30
@@ -131,7 +132,7 @@ def _list_images(root: Path) -> dict[PurePosixPath, Opener]:
     for seen, (path, opener) in enumerate(_walk(root) if root.is_dir() else _members(root)):
         if seen >= MAX_FILES:
             raise DataError(f"{root} is past the limit of {MAX_FILES:,} files.")
-        if not any(map(_is_clutter, path.parts)) and _is_image(path, opener):
+        if not any(map(is_clutter, path.parts)) and _is_image(path, opener):
             found[path] = opener
     if not found:
         raise DataError(f"{root} holds no PNG, JPEG or DICOM images.")
@@ -152,7 +153,7 @@ def _walk(root: Path) -> Iterator[tuple[PurePosixPath, Opener]]:
         inside = PurePosixPath(Path(folder).relative_to(root).as_posix())
         if len(inside.parts) > MAX_DEPTH:
             raise DataError(f"{root} nests past {MAX_DEPTH} folders. Does a link loop back?")
-        folders[:] = [name for name in folders if not _is_clutter(name)]
+        folders[:] = [name for name in folders if not is_clutter(name)]
         for name in names:
             yield inside / name, partial(io.FileIO, Path(folder, name))
 
@@ -165,10 +166,6 @@ def _members(path: Path) -> Iterator[tuple[PurePosixPath, Opener]]:
     for member in archive.infolist():
         if not member.is_dir():
             yield PurePosixPath(member.filename.replace("\\", "/")), partial(archive.open, member)
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "DICOMDIR")
 
 
 def _is_image(path: PurePosixPath, opener: Opener) -> bool:

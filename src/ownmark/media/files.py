@@ -115,3 +115,8 @@ def _move_folder(content: Path, partial: Path, path: Path) -> None:
         partial.rename(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def is_clutter(name: str) -> bool:
+    """A file or folder that systems and scanners leave among a user's own."""
+    return name.startswith(".") or name in ("__MACOSX", "DICOMDIR", "Thumbs.db", "desktop.ini")

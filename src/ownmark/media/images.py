@@ -92,4 +92,4 @@ def _decode_dicom(content: bytes) -> Image.Image:
 
 
 def _to_bytes(unit: NDArray[np.floating]) -> Image.Image:
-    return Image.fromarray(np.rint(np.clip(unit, 0, 1) * 255).astype(np.uint8))
+    return Image.fromarray(as_bytes(unit * 255))

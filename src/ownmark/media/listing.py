@@ -15,6 +15,7 @@ from typing import IO
 
 from ownmark.errors import DataError, OwnmarkError, cause
 from ownmark.media import buckets, forms, sidecars, urls
+from ownmark.media.files import is_clutter
 from ownmark.media.models import files as models
 from ownmark.media.sources import Item, Opener, shown
 
@@ -23,7 +24,6 @@ MAX_MEMBER_BYTES = 64 << 30
 MAX_EXPANSION = 1000  # of a large member. Deflate itself stops at 1,032
 _LARGE_MEMBER = 256 << 20
 _SUFFIXES = (*models.SUFFIXES, *forms.FORM_OF_SUFFIX, ".pdf")
-_CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Listing:
             return
         self.many = True
         try:
-            members = {m.filename: m for m in self._archive(item).infolist() if not m.is_dir()}
+            members = {m.filename.replace("\\", "/"): m for m in self._archive(item).infolist()}
         except DataError as error:
             yield replace(item, fault=str(error))
             return
@@ -101,9 +101,9 @@ class Listing:
             size, packed = members[name].file_size, members[name].compress_size
             if size > min(MAX_MEMBER_BYTES, max(_LARGE_MEMBER, MAX_EXPANSION * packed)):
                 raise OSError(f"it would grow to {size >> 20:,} MiB, past the limit for a zip")
-            return self._archive(item).open(name)
+            return self._archive(item).open(members[name].filename)
 
-        sizes = {name: each.file_size for name, each in members.items()}
+        sizes = {name: each.file_size for name, each in members.items() if name[-1:] != "/"}
         for each in self._among(sizes, "", opener, zipped=True):
             yield replace(
                 each, location=f"{item.location}/{each.name}", folder=folder + each.folder
@@ -185,7 +185,7 @@ def _sized(names: Iterable[str]) -> dict[str, int]:
 
 
 def _hidden(part: str) -> bool:
-    return (part.startswith(".") and part not in (".", "..")) or part in _CLUTTER
+    return is_clutter(part) and part not in (".", "..")
 
 
 def _raster(name: str) -> bool:

@@ -16,6 +16,7 @@ from rasterio.enums import ColorInterp
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from ownmark.errors import DataError, cause
+from ownmark.media import threads
 from ownmark.media.brightness import Plane, Size, Window, shrunk, usual_range
 
 Array = NDArray[Any]
@@ -24,7 +25,7 @@ MAX_SAMPLES = 50_000_000_000  # pixels times bands
 MAX_BLOCK_BYTES = 1 << 30
 
 _DRIVERS = {"TIFF": "GTiff", "JPEG 2000": "JP2OpenJPEG"}
-_SETTINGS = {"GDAL_CACHEMAX": 64 << 20, "GDAL_NUM_THREADS": "ALL_CPUS", "PROJ_NETWORK": "OFF"}
+_SETTINGS = {"GDAL_CACHEMAX": 64 << 20, "PROJ_NETWORK": "OFF"}
 _SEALED = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_PAM_ENABLED": "NO",
@@ -50,7 +51,8 @@ class Band:
 @contextmanager
 def open_scene(path: Path, name: str, form: str, *, trusted: bool) -> Iterator["Scene"]:
     """Untrusted, GDAL sees this one file: no sidecar, no overview, and no other driver."""
-    settings = _SETTINGS if trusted else _SETTINGS | _SEALED
+    settings = _SETTINGS | {"GDAL_NUM_THREADS": str(threads.allowed() or "ALL_CPUS")}
+    settings |= {} if trusted else _SEALED
     options = {} if trusted else {"OVERVIEW_LEVEL": "NONE"}
     try:
         with rasterio.Env(**settings), warnings.catch_warnings():

@@ -64,7 +64,7 @@ def hired(
 ) -> AbstractContextManager[Crew]:
     """For this many files, whose work can be cut into at most this many tasks.
 
-    A batch has threads, and PDFium is not safe in them, so even its lone worker is a child.
+    Even a batch's lone worker is a child, so that a file which crashes a decoder fails alone.
     """
     if ray is not None:
         from ownmark.platform.crews.cluster import Cluster

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ownmark.media import threads
+
 
 class Network:
     def __init__(self, content: bytes) -> None:
@@ -14,6 +16,7 @@ class Network:
 
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.intra_op_num_threads = threads.allowed() or 0
         self.content = content
         self._session = onnxruntime.InferenceSession(content, options)
 
