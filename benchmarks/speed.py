@@ -34,7 +34,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import ownmark
 from ownmark.classifiers import networks
-from ownmark.classifiers.fitting import fit
+from ownmark.classifiers.fitting import fit, seeded
 from ownmark.datasets import edits, folders
 from ownmark.datasets.digits import write_digits
 from ownmark.media.files import sha256_of
@@ -212,7 +212,8 @@ def model_jobs():
     def bare():
         part = folders.load(folders.ClassFolder.open(digits).train, (32, 32, 1))
         pixels, classes = torch.tensor(part.values), torch.tensor(part.labels)
-        list(fit(networks.paper_cnn(10, 1, 32), pixels, classes, epochs=8, lr=1e-3))
+        with seeded(0):
+            list(fit(networks.paper_cnn(10, 1, 32), pixels, classes, epochs=8, lr=2e-3))
 
     options = {"data": digits, "arch": "paper", "size": 32, "epochs": 8}
     yield Job("train", "train", "digits", bare, "the loop alone", options, False, rounds=1)

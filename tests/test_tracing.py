@@ -15,6 +15,7 @@ from PIL import Image
 
 from ownmark.datasets import edits
 from ownmark.errors import DataError, LedgerError, RefusedError, UsageError
+from ownmark.schemes.ring.template import Pattern
 
 
 def grey(pixels):
@@ -225,3 +226,16 @@ def test_a_spawned_worker_that_imports_the_scheme_prints_nothing():
     script = "import ownmark, ownmark.schemes.ring.reading; ownmark.Vault"
     done = programs.run(sys.executable, "-W", "error", "-c", script)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_copy_that_read_back_is_traced_however_faint_its_pilot(vault, tmp_path, monkeypatch):
+    make = Pattern.__init__
+
+    def without_pilot(pattern, *given):
+        make(pattern, *given)
+        pattern._signs[pattern.template.pilot_chips] = 0
+
+    monkeypatch.setattr(Pattern, "__init__", without_pilot)
+    source = pictures.save(tmp_path / "in.png", pictures.photo(3))
+    (copy,) = vault.mark(source, "acme", out=tmp_path / "out.png")
+    assert named(vault.verify(copy.output)) == ["acme"]

@@ -1,5 +1,6 @@
 """Results on standard output, all else on standard error, and exit status 2 for any failure."""
 
+import gc
 import json
 import os
 import sys
@@ -20,7 +21,7 @@ from ownmark.platform.vault import Vault
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 30
+_QUIET_SECONDS, _MANY_STEPS = 30, 200
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)), "?")
 
 
@@ -54,6 +55,9 @@ class Terminal:
 
     def track(self, steps: Sequence[T], label: str) -> Iterator[T]:
         """A bar with the time remaining or, in a log, a line now and then."""
+        if len(steps) > _MANY_STEPS:  # `main` put off sweeping, which so long a job cannot
+            gc.freeze()
+            gc.set_threshold(5000)
         if self._errors.is_terminal:
             columns = *Progress.get_default_columns(), MofNCompleteColumn()
             with Progress(

@@ -79,10 +79,12 @@ class Pool(Remote):
 
 def _serve() -> None:
     children.follow_parent()
-    gc.set_threshold(200_000)
+    gc.disable()
     import ownmark.platform.marking.canvas  # while the parent starts MLflow
     import ownmark.platform.verifying.studies  # noqa: F401
 
+    gc.freeze()
+    gc.enable()
     line = Connection(sys.stdin.fileno())
     published: dict[str, bytes] = {}
 

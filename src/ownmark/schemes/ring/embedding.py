@@ -78,7 +78,7 @@ class Strength:
 def _profile(activity: Plane, budget: Budget) -> tuple[Plane, Plane]:
     """The amplitude at a gain of 1, and the most that it may be at any."""
     shape = np.exp(np.log(np.minimum(activity, _BUSIEST) + _CALM) * budget.masking)
-    return shape, budget.on_flat * np.sqrt(1 + activity / _GRAIN)
+    return shape, np.asarray(budget.on_flat * np.sqrt(1 + activity / _GRAIN), np.float32)
 
 
 def _activity(brightness: Plane) -> Plane:

@@ -69,19 +69,23 @@ def geometry(done: Maps) -> dict[str, float]:
 
 
 def readings(picture: Picture, template: Template, quickly: bool = False) -> Iterator[Reading]:
-    """Those in which the pilot is found, as they come. Then the best of the doubtful.
+    """Those in which the pilot is found, as they come. Then the picture as it is, and the
+    best of the doubtful.
 
     `quickly` looks only for a clear mark on most of the picture.
     """
 
     def ranked() -> Iterator[Reading]:
-        doubtful: list[Reading] = []
+        unmoved, doubtful = [], []
         for reading in _attempts(picture, template, quickly):
             if reading.found:
                 yield reading
-            elif reading.chips.pilot >= _PLAUSIBLE and not quickly:
-                doubtful = sorted([*doubtful, reading], key=lambda r: -r.chips.pilot)[:ALIGNMENTS]
-        yield from doubtful
+            elif reading.inside is None:  # whatever its pilot: this is how a copy was read back
+                unmoved.append(reading)
+            elif reading.chips.pilot >= _PLAUSIBLE:
+                doubtful.append(reading)
+                doubtful = sorted(doubtful, key=lambda each: -each.chips.pilot)[:ALIGNMENTS]
+        yield from () if quickly else unmoved + doubtful
 
     return islice(ranked(), ALIGNMENTS)
 
