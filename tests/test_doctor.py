@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pictures
 import programs
 import pytest
 from nets import named
@@ -14,29 +15,30 @@ GUIDE = Path(__file__).parents[1] / "docs" / "vault.md"
 
 
 @pytest.fixture
-def own(studio, tmp_path):
-    home = shutil.copytree(studio.vault.path, tmp_path / "vault")
-    (home / "key").chmod(0o600)
-    return home
+def own(vault, tmp_path):
+    """A vault with one copy of 00.png, which is bolt.png."""
+    vault.mark(pictures.archive(tmp_path, 1) / "00.png", "bolt", out=tmp_path / "bolt.png")
+    (vault.path / "key").chmod(0o600)
+    return vault.path
 
 
 def failures(home):
     return {c.part: c.detail for c in Vault.open(home).doctor() if c.state == "failed"}
 
 
-def test_backing_up_and_restoring_by_the_guide(studio, own, tmp_path):
+def test_backing_up_and_restoring_by_the_guide(own, tmp_path):
     backup, restore = re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)
     assert programs.run("sh", "-ec", backup, cwd=tmp_path, OWNMARK_HOME=own).returncode == 0
     assert (tmp_path / "vault.tgz").stat().st_mode & 0o077 == 0
-    (late,) = Vault.open(own).mark(studio.source, "late", out=tmp_path / "late.png")
+    (late,) = Vault.open(own).mark(tmp_path / "00.png", "late", out=tmp_path / "late.png")
     shutil.rmtree(own)
     done = programs.run("sh", "-ec", restore, cwd=tmp_path)
-    assert done.returncode == 0 and "3 copies" in done.stdout
+    assert done.returncode == 0 and "Every signature holds" in done.stdout
     restored = Vault.open(tmp_path / "restored")
-    assert named(restored.verify(studio.copies["bolt"].output)) == ["bolt"]
+    assert named(restored.verify(tmp_path / "bolt.png")) == ["bolt"]
     leak = shutil.copy(late.output, tmp_path / "leak.png")
     assert not restored.verify(leak).matches
-    restored.mark(studio.source, "late", out=late.output, force=True)
+    restored.mark(tmp_path / "00.png", "late", out=late.output, force=True)
     assert named(restored.verify(leak)) == ["late"]
 
 

@@ -34,7 +34,7 @@ def read(path: Path, column: str | int | None) -> list[str]:
     if failed := next(filter(_FAILED_FORMULA.fullmatch, names), None):
         raise UsageError(f"{path} has {failed}, a formula that failed, among its names.")
     if names:
-        progress.note(f"{path}: {len(set(names)):,} recipients, from {names[0]} to {names[-1]}.")
+        progress.note(f"Recipients in {path}: {len(set(names)):,}, from {names[0]} to {names[-1]}.")
     return names
 
 
