@@ -36,7 +36,7 @@ def checks(home: Home) -> Iterator[Check]:
         if store.state == "ok":
             yield _checked("ledger", partial(_ledger, home))
     if (home.path / FILE).exists():
-        yield _checked("policy", lambda: f"{FILE} is understood" * bool(Policy.of(home.path)))
+        yield _checked("policy", partial(_policy, home))
     for extra in dict.fromkeys(EXTRAS.values()):
         if lacking := [m for m, own in EXTRAS.items() if own == extra and not find_spec(m)]:
             yield Check(
@@ -65,6 +65,11 @@ def _key(home: Home) -> str:
 def _store(home: Home) -> str:
     home.store.check()
     return home.store.label
+
+
+def _policy(home: Home) -> str:
+    Policy.of(home.path)
+    return f"{FILE} is understood"
 
 
 def _ledger(home: Home) -> str:

@@ -73,7 +73,7 @@ def _rows(path: Path, wanted: str | None) -> list[Row]:
 def _names(rows: list[Row], wanted: str | None, path: Path) -> list[str]:
     if found := _heading(rows, wanted, path):
         start, place = found
-        return [row[place] for row in rows[start + 1 :] if len(row) > place and row[place]]
+        return _filled_cells(rows[start + 1 :], place)
     filled = [row for row in rows if any(row)]
     wide = [row for row in filled if sum(map(bool, row)) > 1]
     first = ", ".join(filter(None, (wide or filled or [[]])[0]))[:300]
@@ -82,9 +82,7 @@ def _names(rows: list[Row], wanted: str | None, path: Path) -> list[str]:
     if wanted is not None:
         body = filled[filled.index(wide[0]) :] if wide else filled  # less any title
         body = body[1:] if body and _columns(body[0], None) else body
-        return [
-            row[int(wanted) - 1] for row in body if len(row) >= int(wanted) and row[int(wanted) - 1]
-        ]
+        return _filled_cells(body, int(wanted) - 1)
     if wide:
         raise UsageError(
             f"{path} has several columns, and begins: {first}. Choose one with --column HEADING, "
@@ -93,14 +91,19 @@ def _names(rows: list[Row], wanted: str | None, path: Path) -> list[str]:
     return _untitled(["".join(row) for row in rows], path)
 
 
+def _filled_cells(rows: list[Row], place: int) -> list[str]:
+    return [row[place] for row in rows if len(row) > place and row[place]]
+
+
 def _heading(rows: list[Row], wanted: str | None, path: Path) -> tuple[int, int] | None:
     """Its row and its column. Above it there may be a title, but no list of names."""
     found = [
-        (-sum(map(bool, row)) > -2, places[0][0], number, places)
+        (sum(map(bool, row)) < 2, places[0][0], number, places)
         for number, row in enumerate(rows[: sheets.TITLE_LINES])
         if (places := _columns(row, wanted))
         and (
-            sum(map(bool, row)) > 1 or sum(map(any, rows[:number])) < (2 if places[0][0] > 4 else 5)
+            sum(map(bool, row)) > 1
+            or sum(map(any, rows[:number])) < (2 if places[0][0] >= len(_HEADINGS) else 5)
         )
     ]
     if not found:

@@ -1,7 +1,7 @@
 """From all that `mark` was given to the job for each kind of source."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -74,7 +74,7 @@ class Request:
                 order = replace(order, crew=stack.enter_context(self._lone_crew(source, order)))
                 table = stack.enter_context(tables.table(_COLUMNS, self.csv, order.force))
                 results = self._mark(source, order)
-            stack.callback(getattr(results, "close", list))
+            stack.callback(results.close)
             for result in results:
                 row = {**vars(result), **getattr(result, "quality", {}), "outcome": result.outcome}
                 table.add(result.outcome, row)
@@ -82,7 +82,7 @@ class Request:
 
     def _batch(
         self, listing: Listing, order: Order, table: tables.Table, stack: ExitStack
-    ) -> Iterator[Copy | Failure]:
+    ) -> Generator[Copy | Failure, None, None]:
         from ownmark.platform.marking import batch
 
         batch.check(listing, order)
@@ -121,7 +121,7 @@ class Request:
         if self.message is not None and not SCHEMES[scheme].message:
             raise UsageError(f"{scheme} cannot carry a --message. For an image, add --scheme rdwt.")
 
-    def _mark(self, source: Any, order: Order) -> Iterator[Copy | Failure]:
+    def _mark(self, source: Any, order: Order) -> Generator[Copy | Failure, None, None]:
         if isinstance(source, File) and urls.is_uri(source.label):
             source = source.label
         kind: Kind = kind_of(source)
