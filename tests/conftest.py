@@ -1,6 +1,6 @@
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -83,7 +83,24 @@ def _lab(vault, folder, name, source, data):
     return Lab(vault, source, data, a, b)
 
 
-@pytest.fixture(scope="session")
+def _for_each_file(build):
+    """A fixture that is built once, and of whose vault each test file gets its own copy.
+
+    Files go to whichever worker is free, so none may see what another has logged.
+    """
+    built = []
+
+    @pytest.fixture(scope="module", name=build.__name__)
+    def fixture(new_vault, tmp_path_factory):
+        if not built:
+            built.append(build(new_vault, tmp_path_factory))
+        home = shutil.copytree(built[0].vault.path, tmp_path_factory.mktemp("own") / "vault")
+        return replace(built[0], vault=Vault.open(home))
+
+    return fixture
+
+
+@_for_each_file
 def lab(new_vault, tmp_path_factory):
     """Ten classes, and a network with BatchNorm."""
     data = nets.digits()
@@ -91,7 +108,7 @@ def lab(new_vault, tmp_path_factory):
     return _lab(new_vault(), tmp_path_factory.mktemp("dist"), "digits", source, data)
 
 
-@pytest.fixture(scope="session")
+@_for_each_file
 def binary_lab(new_vault, tmp_path_factory):
     data = nets.digits(classes=2)
     source = nets.trained(lambda: nets.cnn(2), data)
@@ -123,7 +140,7 @@ class Studio:
         return pictures.shown(self.copies[recipient].output)
 
 
-@pytest.fixture(scope="session")
+@_for_each_file
 def studio(new_vault, tmp_path_factory):
     vault, folder = new_vault(), tmp_path_factory.mktemp("proofs")
     source = pictures.save(folder / "proof.png", pictures.photo(3))
@@ -143,7 +160,7 @@ class Board:
         return pdfs.drawn(self.copies[recipient].output, number, dpi)
 
 
-@pytest.fixture(scope="session")
+@_for_each_file
 def board(new_vault, tmp_path_factory):
     vault, folder = new_vault(), tmp_path_factory.mktemp("board")
     (folder / "memo.txt").write_text(minutes(2, 4))
@@ -160,7 +177,7 @@ def poppler():
         pytest.skip("poppler-utils is not installed")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def served(lab, board, digit_folder, tmp_path_factory):
     """`ownmark serve`, on a vault that holds the lab's models and one copy of the minutes."""
     home = shutil.copytree(lab.vault.path, tmp_path_factory.mktemp("served") / "vault")
