@@ -32,7 +32,7 @@ def test_stress_runs_every_attack_and_logs_a_plot(lab):
         o.attack: o for o in lab.vault.stress(lab.b.model, data=lab.data, others=[lab.a.model])
     }
     lost = {name for name, each in outcomes.items() if not each.traced}
-    assert len(outcomes) == 19 and all("distilled" in name for name in lost)
+    assert len(outcomes) == 20 and all("distilled" in name for name in lost)
     assert not any(outcomes[name].recipients for name in lost)
     assert sorted(outcomes["2 copies averaged"].recipients) == ["clinic-a", "clinic-b"]
     assert outcomes["fine-tuned, 5 epochs at 1e-4"].kept > 0.95

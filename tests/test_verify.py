@@ -132,6 +132,20 @@ def test_triggers_survive_png_and_the_suspects_own_resize(lab):
     assert named(finding) == ["clinic-b"]
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_suspect_that_takes_larger_images_and_shrinks_them(lab, mode):
+    def shrunk(images):
+        return nn.functional.interpolate(images, 16, mode=mode, antialias=True)
+
+    def suspect(batch):
+        assert batch.shape[1:] == (1, 64, 64)
+        return scores(Wrapped(lab.b.model, shrunk), batch)
+
+    finding = lab.vault.verify(suspect)
+    assert named(finding) == ["clinic-b"]
+    assert finding.scores["hits"] > 0.9 * finding.scores["queries"]
+
+
 OUTPUTS = {
     "(n,) labels": lambda lead: (lead > 0).astype(int),
     "(n,) probability": lambda lead: 1 / (1 + np.exp(-lead)),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from ownmark import progress
 from ownmark.datasets import edits
@@ -21,7 +22,7 @@ from ownmark.media.classifier import (
     probabilities,
     softmax,
 )
-from ownmark.media.images import as_bytes, refit
+from ownmark.media.images import Pixels, as_bytes, fit
 from ownmark.media.inputs import Batch, InputSpec, Spec
 from ownmark.media.models.base import Array, Network
 
@@ -194,16 +195,20 @@ def converted(exported: Path, precision: str) -> Path:
     return path
 
 
-def _resized(image: NDArray[Any], factor: float) -> NDArray[Any]:
+def _resized(
+    image: Pixels, factor: float, resample: Image.Resampling = Image.Resampling.BILINEAR
+) -> Pixels:
     height, width, channels = image.shape
-    there = refit(image[None], round(factor * height), round(factor * width), channels)
-    return np.asarray(refit(there, height, width, channels)[0])
+    picture = Image.fromarray(image[..., 0] if channels == 1 else image)
+    there = picture.resize((round(factor * width), round(factor * height)), resample)
+    return fit(there, height, width, channels, resample)
 
 
 INPUT_EDITS: dict[str, Callable[[Any], Any]] = {
     "input mirrored": lambda image: image[:, ::-1],
     "input shrunk and back": lambda image: _resized(image, 0.75),
     "input enlarged and back": lambda image: _resized(image, 2),
+    "input resized by Lanczos": lambda image: _resized(image, 1.25, Image.Resampling.LANCZOS),
     "input as JPEG 75": lambda image: edits.jpeg(image.squeeze(), 75).reshape(image.shape),
 }
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFilter, ImageOps, UnidentifiedImageError
 
 from ownmark.errors import DataError, cause
 from ownmark.media.forms import form_of
@@ -16,6 +16,7 @@ Pixels = NDArray[np.uint8]
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 SUFFIXES = DICOM_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
 MAX_PIXELS = 175_000_000
+_SHARPEN = ImageFilter.Kernel((3, 3), (1, -16, 1, -16, 256, -16, 1, -16, 1))
 
 
 def decode(content: bytes, name: str) -> Image.Image:
@@ -28,18 +29,31 @@ def decode(content: bytes, name: str) -> Image.Image:
         raise DataError(f"{name} cannot be read: {cause(error)}. Replace or remove it.") from error
 
 
-def fit(picture: Image.Image, height: int, width: int, channels: int) -> Pixels:
+def fit(
+    picture: Image.Image,
+    height: int,
+    width: int,
+    channels: int,
+    resample: Image.Resampling = Image.Resampling.BILINEAR,
+) -> Pixels:
     """Squeeze a picture into a model's input size, as training pipelines usually do."""
-    picture = picture.convert("L" if channels == 1 else "RGB")
-    resized = picture.resize((width, height), Image.Resampling.BILINEAR)
+    resized = picture.convert("L" if channels == 1 else "RGB").resize((width, height), resample)
     return np.asarray(resized).reshape(height, width, channels)
 
 
 def refit(images: Pixels, height: int, width: int, channels: int) -> Pixels:
+    """At another size, such that a model which resizes them back finds their fine detail.
+
+    Its own filter will blur them, so they are sharpened by about as much.
+    """
     if images.shape[1:] == (height, width, channels):
         return images
     planes = images[..., 0] if images.shape[-1] == 1 else images
-    return np.stack([fit(Image.fromarray(each), height, width, channels) for each in planes])
+    pictures = [Image.fromarray(each) for each in planes]
+    if images.shape[1:3] != (height, width):
+        pictures = [each.filter(_SHARPEN) for each in pictures]
+    lanczos = Image.Resampling.LANCZOS
+    return np.stack([fit(each, height, width, channels, lanczos) for each in pictures])
 
 
 def as_bytes(values: NDArray[Any]) -> Pixels:
