@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ownmark.errors import DataError, cause
-from ownmark.media import sidecars
+from ownmark.media import sidecars, urls
 from ownmark.media.files import scratch_folder
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
@@ -34,6 +34,11 @@ class File:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    @property
+    def given(self) -> "File | str":
+        """As a lone source or suspect. A model's URI can be listed, but is no file."""
+        return self.label if urls.is_uri(self.label) else self
 
     @property
     def again(self) -> "Path | Item":

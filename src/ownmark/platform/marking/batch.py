@@ -23,7 +23,7 @@ from ownmark.verifiers.shelf import Shelf
 
 T = TypeVar("T")
 
-Marker = Callable[[File, Order], Iterator[Copy | Failure]]
+Marker = Callable[[File | str, Order], Iterator[Copy | Failure]]
 
 _QUICK_FILES = 64  # that a worker marks for one recipient, in the time that two entries gather
 
@@ -61,7 +61,7 @@ def mark_batch(
         results: list[Copy | Failure] = []
         try:
             with item.fetched() as source:
-                results.extend(mark(source, replace(order, batch=batch)))
+                results.extend(mark(source.given, replace(order, batch=batch)))
         except FATAL:
             raise
         except Exception as error:  # one bad file does not stop the others
@@ -84,7 +84,7 @@ def check(listing: Listing, order: Order) -> None:
 
     def filled(number: int) -> dict[str, str]:
         own = outputs.fields("", str(number), ".x") | {"name": order.name or str(number)}
-        return outputs.plan(template, order.recipients, own, "", None)
+        return outputs.named(template, order.recipients, own)
 
     if filled(1) == filled(2) and len(listing.items) > 1:
         raise UsageError(f"Every source would have the output {template}. Put {{file}} in --out.")

@@ -23,44 +23,45 @@ def fields(folder: str, stem: str, suffix: str) -> dict[str, str]:
     return {"file": folder + stem + suffix, "stem": folder + stem}
 
 
-def plan(
-    template: str,
-    recipients: Sequence[str],
-    fields: Mapping[str, str],
-    source: str,
-    endings: Sequence[str] | None,
-) -> dict[str, str]:
-    """Each recipient's output: a path with one of these endings, or models:/NAME if listed.
-
-    With no endings, only the names are checked.
-    """
+def named(template: str, recipients: Sequence[str], fields: Mapping[str, str]) -> dict[str, str]:
+    """Each recipient's output, which no other shares."""
     outputs: dict[str, str] = {}
     taken: dict[str, str] = {}
     for recipient in recipients:
         output = fill(template, {"to": recipient, **fields})
-        if endings is None:
-            pass
-        elif template.startswith(PREFIX) and PREFIX in endings:
-            if source.startswith(PREFIX) and registered_name(output) == re.split("[/@]", source)[1]:
-                raise OutputError(f"{output} is the source. Give the copies another name.")
-            registered_name(output)
-        else:
-            output = os.path.expanduser(output)  # noqa: PTH111 (the path stays as it was typed)
-            suffix = Path(output).suffix.lower()
-            folder = "" in endings and suffix not in MODEL_SUFFIXES
-            folder = folder and not buckets.is_object(output)
-            if not (folder or (suffix and suffix in endings)) or output.startswith(PREFIX):
-                suffixes = ", ".join(each for each in endings if each not in ("", PREFIX))
-                raise UsageError(
-                    f"{output} names no format for this copy. End --out in {suffixes}"
-                    + (f", or write {PREFIX}NAME to register it." if PREFIX in endings else ".")
-                )
+        output = os.path.expanduser(output)  # noqa: PTH111 (the path stays as it was typed)
         if (other := taken.setdefault(_folded(output), recipient)) != recipient:
             raise OutputError(
                 f"{other} and {recipient} would share the output {output}. "
                 "Put {to} in --out, and give recipients names that differ by more than case."
             )
         outputs[recipient] = output
+    return outputs
+
+
+def plan(
+    template: str,
+    recipients: Sequence[str],
+    fields: Mapping[str, str],
+    source: str,
+    endings: Sequence[str],
+) -> dict[str, str]:
+    """The same, where each is a path with one of these endings, or models:/NAME if listed."""
+    outputs = named(template, recipients, fields)
+    for output in outputs.values():
+        if template.startswith(PREFIX) and PREFIX in endings:
+            name = registered_name(output)
+            if source.startswith(PREFIX) and name == re.split("[/@]", source)[1]:
+                raise OutputError(f"{output} is the source. Give the copies another name.")
+            continue
+        suffix = Path(output).suffix.lower()
+        folder = "" in endings and suffix not in MODEL_SUFFIXES and not buckets.is_object(output)
+        if not (folder or (suffix and suffix in endings)) or output.startswith(PREFIX):
+            suffixes = ", ".join(each for each in endings if each not in ("", PREFIX))
+            raise UsageError(
+                f"{output} names no format for this copy. End --out in {suffixes}"
+                + (f", or write {PREFIX}NAME to register it." if PREFIX in endings else ".")
+            )
     return outputs
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import DataError, UsageError
-from ownmark.media import urls
 from ownmark.media.files import sweep_scratch
 from ownmark.media.listing import Listing
 from ownmark.media.sources import File
@@ -68,8 +67,8 @@ class Request:
                 table = stack.enter_context(tables.table(_COLUMNS, self.csv, order.force))
                 results = self._batch(listing, order, table, stack)
             else:
-                if listing and not urls.is_uri(source := listing.items[0].location):
-                    source = stack.enter_context(listing.items[0].fetched())
+                if listing:
+                    source = stack.enter_context(listing.items[0].fetched()).given
                 self._check(source)
                 order = replace(order, crew=stack.enter_context(self._lone_crew(source, order)))
                 table = stack.enter_context(tables.table(_COLUMNS, self.csv, order.force))
@@ -122,8 +121,6 @@ class Request:
             raise UsageError(f"{scheme} cannot carry a --message. For an image, add --scheme rdwt.")
 
     def _mark(self, source: Any, order: Order) -> Generator[Copy | Failure, None, None]:
-        if isinstance(source, File) and urls.is_uri(source.label):
-            source = source.label
         kind: Kind = kind_of(source)
         own = self.scheme if self.scheme in schemes_of(kind) else None
         order = replace(order, scheme=scheme_for(kind, own))

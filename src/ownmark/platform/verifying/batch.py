@@ -1,6 +1,5 @@
 """Verify many suspects in one run. The crew reads pictures and PDFs, and all is decided here."""
 
-import os
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from ownmark import progress
 from ownmark.errors import ClusterError, LedgerError, StoreError, explain
-from ownmark.media import urls
 from ownmark.media.files import sha256_of
 from ownmark.media.listing import Listing
 from ownmark.media.sources import File, Item
@@ -50,7 +48,7 @@ def one_by_one(
         try:
             if isinstance(thing, Item):
                 with thing.fetched() as file:
-                    yield verify(home, _given(thing, file))
+                    yield verify(home, file.given)
             else:
                 yield verify(home, thing)
         except Exception as error:  # one bad suspect does not stop the others
@@ -82,7 +80,7 @@ def verify_batch(
                 file = stack.enter_context(item.fetched())
                 if reader and (read := reader.read(file)):
                     return item, read, ExitStack()
-                return item, lambda own: verify(own, _given(item, file)), stack.pop_all()
+                return item, lambda own: verify(own, file.given), stack.pop_all()
             except ClusterError:
                 raise
             except Exception as error:
@@ -115,7 +113,7 @@ class _Reader:
 
     def read(self, file: File) -> Conclusion | None:
         """None for what the ledger has nothing to test against, or what is no picture or PDF."""
-        desk, kind = self._desk, None if urls.is_uri(file.label) else kind_of(file)
+        desk, kind = self._desk, kind_of(file.given)
         if kind == "image" and self._brief.schemes:
             study = self._crew.call(studies.of_picture, self._brief, file)
             return lambda home: desk.concluded(home, study, {"suspect": file.again})
@@ -137,10 +135,6 @@ def _without_pdfs(listing: Listing) -> Listing:
         progress.note(f"Left out {count:,} PDFs, as there is no document to test them against.")
         return replace(listing, items=rest)
     return listing
-
-
-def _given(item: Item, file: File) -> str | os.PathLike[str]:
-    return item.location if urls.is_uri(item.location) else file
 
 
 def _failed(thing: Any, alpha: float, error: Exception, run_id: str | None = None) -> Finding:
