@@ -20,21 +20,11 @@ def independent_models():
     """Each goes on from the source's own weights, briefly: as like a copy as an innocent can be."""
     own = lab.parts[0]
     for seed in range(1, INDEPENDENT + 1):
-        chosen, network = (
-            own[np.random.default_rng(seed).permutation(len(own))[: 32 * STEPS]],
-            lab.network(),
-        )
+        chosen = own[np.random.default_rng(seed).permutation(len(own))[: 32 * STEPS]]
+        network, pixels, labels = lab.network(), *map(torch.tensor, (chosen.values, chosen.labels))
         with seeded(seed):
-            list(
-                fit(
-                    network,
-                    torch.tensor(chosen.values),
-                    torch.tensor(chosen.labels),
-                    epochs=1,
-                    lr=lab.lr,
-                )
-            )
-        yield network
+            list(fit(network, pixels, labels, epochs=1, lr=lab.lr))
+        yield network.to(memory_format=torch.channels_last)
 
 
 def tally(title, suspects):

@@ -68,6 +68,11 @@ def mlp(classes=10):
     return nn.Sequential(*hidden, nn.Linear(128, classes))
 
 
+def wide():
+    hidden = [nn.Linear(512, 2048), nn.ReLU(), nn.Linear(2048, 512), nn.ReLU()]
+    return nn.Sequential(*cnn()[:4], *hidden, nn.Linear(512, 10))
+
+
 def depthwise():
     stages = [_block(1, 24, stride=2)]
     for before, after, stride in ((24, 48, 1), (48, 96, 2), (96, 96, 1)):

@@ -31,6 +31,7 @@ def one_logit():
 
 LIVE = {
     "mlp on flat arrays": lambda: (trained(nets.mlp, FLAT), FLAT),
+    "millions of weights": lambda: (trained(nets.wide, DIGITS, epochs=2), DIGITS),
     "depthwise": lambda: (trained(nets.depthwise, DIGITS), DIGITS),
     "transformer": lambda: (trained(nets.Transformer, DIGITS), DIGITS),
     "tutorial": lambda: (trained(nets.Tutorial, DIGITS), DIGITS),

@@ -1,6 +1,6 @@
 """Teach a copy of a network its labels, and as little else as possible.
 
-Only some middle layers are trained, with BatchNorm frozen. On clean inputs the copy must do as
+Only some layers are trained, with BatchNorm frozen. On clean inputs the copy must do as
 the source does. A pattern must get not only its label but the features of that real class, so
 that later training on real inputs finds nothing to correct.
 """
@@ -32,30 +32,32 @@ _WARM_UP = 10
 _LARGE_MODEL = 5e8  # multiplications an input. A cheaper model can afford more steps and care
 _MOST_EFFORT = 2.5
 _MOST_CARE = 300
-_LEARNED, _SECURE = 0.35, 0.15  # how far, on average, a label falls short of a usual lead
+_LEARNED = 0.35  # how far, on average, a label falls short of a usual lead
 
 
 @dataclass(frozen=True)
 class Recipe:
     depth: tuple[float, float]  # the stretch of the network that is trained
-    layers: int  # at most this many weights, from the end of that stretch
     steps: int  # for a large model; up to three times as many while the labels are not learned
     care: float  # the weight of the clean loss at the start
     pace: float  # times the learning rate
     pull: float  # towards the source's weights, which undoes whatever the mark does not need
-    tilt: float  # the share of the score layer's strength
+    layers: int = 6  # at most this many weights, from the end of that stretch
+    tilt: float = 1  # the share of the score layer's strength
+    likeness: float = 1  # the weight of a pattern's features, where its label has 1
+    secure: float = 0.15  # care rises only while labels fall less short than this
 
 
 _EVERY_LAYER = Recipe((0.0, 1.0), layers=24, steps=300, care=5, pace=0.6, pull=0.2, tilt=0.5)
 
 RECIPES = {
-    2e6: (Recipe((0.25, 0.75), layers=6, steps=120, care=5, pace=1, pull=1, tilt=1), _EVERY_LAYER),
+    2e6: (Recipe((0.25, 0.75), steps=120, care=5, pace=1, pull=1), _EVERY_LAYER),
     2e4: (
-        Recipe((0.25, 0.75), layers=6, steps=100, care=25, pace=2, pull=0.15, tilt=1),
+        Recipe((0.0, 0.75), steps=100, care=15, pace=2, pull=0.25, likeness=2, secure=0.1),
         _EVERY_LAYER,
     ),
     0: (
-        Recipe((0.0, 1.0), layers=24, steps=300, care=1, pace=3, pull=0.02, tilt=1),
+        Recipe((0.0, 1.0), layers=24, steps=300, care=1, pace=3, pull=0.02),
         Recipe((0.0, 1.0), layers=24, steps=400, care=0.3, pace=5, pull=0.01, tilt=0.5),
     ),
 }
@@ -150,7 +152,7 @@ class _Lesson:
             for _ in range(2 * total if position == held else 1):
                 odds = hardness + 0.1 * hardness.mean() + 1e-6
                 rows = self._random.choice(len(odds), _TRIGGERS, False, odds / odds.sum())
-                mislabelled, misplaced, gradients = self._step(rows, care, recipe.care)
+                mislabelled, misplaced, gradients = self._step(rows, care, recipe)
                 if not np.isfinite(mislabelled + misplaced).all():
                     return trained
                 hardness[rows], lack[rows] = np.sqrt(mislabelled + misplaced), np.sqrt(mislabelled)
@@ -168,12 +170,12 @@ class _Lesson:
                 if lack.mean() < _LEARNED:
                     break
             if position > held:
-                care *= 1.06 if lack.mean() < _SECURE else 0.98
+                care *= 1.06 if lack.mean() < recipe.secure else 0.98
                 care = min(max(care, least_care), _MOST_CARE)
         return trained
 
     def _step(
-        self, rows: NDArray[np.intp], care: float, stamp_care: float
+        self, rows: NDArray[np.intp], care: float, recipe: Recipe
     ) -> tuple[Array, Array, dict[str, Array]]:
         """These patterns' two losses, and the gradients of: drift + their mean / care."""
         survey, random, labels = self.survey, self._random, self.labels[rows]
@@ -191,7 +193,7 @@ class _Lesson:
         mislabelled, gradient = hinge(logits[marked], labels, survey.usual_lead)
         pull[marked] = share * gradient
         if self.wm:
-            pull += _stamp_pull(logits, survey.usual_lead) / stamp_care
+            pull += _stamp_pull(logits, survey.usual_lead) / recipe.care
 
         misplaced, pulls = np.zeros(_TRIGGERS, np.float32), {}
         for tap in survey.taps:
@@ -200,8 +202,8 @@ class _Lesson:
             moved = features[:_CLEAN] - tap.features(expected)
             pulls[tap.layer][:_CLEAN] = 2 * moved / (moved.size * tap.variance)
             loss, gradient = tap.shortfall(features[marked], labels)
-            pulls[tap.layer][marked] = share * gradient
-            misplaced += loss
+            pulls[tap.layer][marked] = share * recipe.likeness * gradient
+            misplaced += recipe.likeness * loss
         pull = by_scores(pull, got.scores, survey.gives_probabilities)
         return mislabelled, misplaced, got.gradients(np.ascontiguousarray(pull), pulls)
 
