@@ -39,6 +39,7 @@ def main() -> None:
         "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_VERBOSITY": "error",
+        "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off on older processors, and is slower
         "TORCH_LOGS": "-onnx",
     }.items():
         os.environ.setdefault(name, value)
