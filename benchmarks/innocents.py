@@ -1,11 +1,10 @@
 """Try to get an innocent model accused, by any layer: innocents.py cifar|xray, after thefts."""
 
-import pickle
 import sys
 
 import numpy as np
 import torch
-from harness import WORK, describe_machine, named, report
+from harness import KEYS, describe_machine, named, report
 from theft_labs import FOLDER, LABS
 
 from ownmark import Vault
@@ -13,7 +12,6 @@ from ownmark.classifiers.fitting import fit, seeded
 
 lab = LABS[sys.argv[1]]
 INDEPENDENT, STEPS = 50, {"cifar": 24, "xray": 6}[lab.name]
-homes = sorted(each.parent for each in WORK.glob(f"thefts-{lab.name}-[0-9]/a.pickle"))
 
 
 def independent_models():
@@ -28,7 +26,7 @@ def independent_models():
 
 
 def tally(title, suspects):
-    vault = Vault.open(homes[0])
+    vault = Vault.open(lab.home(0))
     findings = [vault.verify(each, data=FOLDER / f"{lab.name}-images") for each in suspects]
     report(
         title,
@@ -43,5 +41,5 @@ def tally(title, suspects):
 describe_machine()
 tally("the unmarked source", [lab.network()])
 tally("constant models", [lambda x, c=c: np.full(len(x), c) for c in (0, 1)])
-tally("copies under other keys", [pickle.loads((h / "a.pickle").read_bytes()) for h in homes[1:]])
+tally("copies under other keys", [lab.copies(key)["a"] for key in range(1, KEYS)])
 tally("independent models", independent_models())

@@ -3,11 +3,10 @@
 Each is measured on the test set and on the thief's images, neither of which the owner trained on.
 """
 
-import pickle
 import sys
 from statistics import mean
 
-from harness import WORK, describe_machine, report
+from harness import KEYS, describe_machine, report
 from theft_labs import LABS
 
 from ownmark.classifiers.calibration import calibration_error
@@ -16,8 +15,7 @@ from ownmark.media.models import live
 
 lab = LABS[sys.argv[1]]
 source = live.adapted(lab.network(), "source")
-files = WORK.glob(f"thefts-{lab.name}-[0-9]/*.pickle")
-copies = [live.adapted(pickle.loads(each.read_bytes()), "copy") for each in files]
+copies = [live.adapted(each, "copy") for key in range(KEYS) for each in lab.copies(key).values()]
 
 
 def measured(model, samples):

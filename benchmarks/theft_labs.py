@@ -1,6 +1,7 @@
 """The two models that thieves are tried on, and who holds which images. Run this first."""
 
 import json
+import pickle
 import sys
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,8 +70,11 @@ def ported(part, given, layers):
         case networks.Normalise():
             return (given - part.mean.item()) / part.std.item()
         case nn.Conv2d():
-            layer = layers.Conv2D(part.out_channels, part.kernel_size, part.stride, use_bias=False)
-            padded = layers.ZeroPadding2D(part.padding)(given)
+            # With a stride, Keras's "same" pads one side more than the other.
+            padding = "same" if part.stride == (1, 1) else "valid"
+            shape = part.out_channels, part.kernel_size, part.stride
+            layer = layers.Conv2D(*shape, padding, use_bias=False)
+            padded = given if padding == "same" else layers.ZeroPadding2D(part.padding)(given)
             return holding(layer, part.weight.permute(2, 3, 1, 0), given=padded)
         case nn.BatchNorm2d():
             layer = layers.BatchNormalization(momentum=1 - part.momentum, epsilon=part.eps)
@@ -129,6 +133,14 @@ class Lab:
 
         images = keras.Input(self.spec.size)
         return keras.Model(images, ported(self.network(), images, keras.layers))
+
+    def home(self, key, *variants):
+        """A key's vault, which holds each of its copies as a pickle too."""
+        return WORK / "-".join(["thefts", self.name, *variants, str(key)])
+
+    def copies(self, key, *variants):
+        files = sorted(self.home(key, *variants).glob("*.pickle"))
+        return {each.stem: pickle.loads(each.read_bytes()) for each in files}
 
     @property
     def training_seconds(self):

@@ -10,13 +10,14 @@ import json
 import pickle
 from argparse import ArgumentParser
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
 from time import process_time
 
 import numpy as np
-from harness import WORK, describe_machine, fresh_vault, report
+from harness import KEYS, describe_machine, fresh_vault, report
 from theft_labs import FOLDER, LABS, as_folder, other_cnn
 
 from ownmark import Vault
@@ -31,13 +32,14 @@ from ownmark.verifiers.models.targets import load_targets
 
 parser = ArgumentParser()
 parser.add_argument("lab", choices=LABS)
-parser.add_argument("--keys", type=int, default=5)
+parser.add_argument("--keys", type=int, default=KEYS)
 parser.add_argument("--only", nargs="*", default=[""])
 parser.add_argument("--tuning", action="store_true")
 parser.add_argument("--keras", action="store_true")
 options = parser.parse_args()
 lab = LABS[options.lab]
-title = "-".join([lab.name, *["tuning"] * options.tuning, *["keras"] * options.keras])
+variants = ["tuning"] * options.tuning + ["keras"] * options.keras
+title = "-".join([lab.name, *variants])
 results = FOLDER / f"{title}.jsonl"
 
 own, thiefs, test = lab.parts
@@ -60,7 +62,7 @@ def record(key, **row):
 
 def copies_of(key, count):
     """Made when first wanted, as only averaging needs more than one."""
-    home = WORK / f"thefts-{title}-{key}"
+    home = lab.home(key, *variants)
     vault = Home(home, None, None)
     wanted = [to for to in "abc"[:count] if not (home / f"{to}.pickle").exists()]
     if wanted:
@@ -76,7 +78,7 @@ def copies_of(key, count):
             (home / f"{to}.pickle").write_bytes(pickle.dumps(copy.model))
             record(key, marked=to, times=times, **copy.quality)
         list(made)
-    kept = (pickle.loads((home / f"{to}.pickle").read_bytes()) for to in "abc"[:count])
+    kept = list(lab.copies(key, *variants).values())[:count]
     return [live.adapted(each, "copy") for each in kept], load_targets(vault.key(), vault.ledger())
 
 
@@ -105,15 +107,19 @@ def attack(key):
     data = Matched(spec, classes, thiefs, test)
     # Only a student is shown the owner's images, as that is the slowest test by far.
     plain, thorough = Questions(), Questions(images=images_from(owners_folder))
+
+    @cache
+    def inspector(count, student):
+        guilty = [each.classifier() for each in [copy, *others][:count]]
+        return Inspector(guilty, targets, data, thorough if student else plain)
+
     with TemporaryDirectory() as scratch:
         thefts = Thefts(copy, data, targets[0].header.norms, others, Path(scratch))
         every = {n: each for n, each in thefts.all().items() if "distilled" not in n}
         every |= {} if options.keras else students(thefts)
         done = {row.get("attack") for row in recorded() if row["key"] == key}
         for name in (n for n in every if n not in done and any(w in n for w in options.only)):
-            guilty = [copy, *others][: int(name[0]) if "averaged" in name else 1]
-            asked = thorough if "distilled" in name else plain
-            inspect = Inspector([each.classifier() for each in guilty], targets, data, asked)
+            inspect = inspector(int(name[0]) if "averaged" in name else 1, "distilled" in name)
             found = inspect(name, every[name]()).to_dict()
             record(
                 key,

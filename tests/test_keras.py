@@ -8,6 +8,7 @@ import pytest
 from nets import named
 
 from ownmark.errors import UnsafeModelError
+from ownmark.media.models import live
 
 IMAGES, LABELS = nets.digits()
 DIGITS = IMAGES.transpose(0, 2, 3, 1), LABELS
@@ -56,6 +57,34 @@ def test_a_live_model(keras, source, vault, tmp_path):
     outcomes = vault.stress(made.model, data=DIGITS, only=["5 epochs at 1e-4", "60%", "int8"])
     assert [each.traced for each in outcomes] == [True] * 4
     assert all(each.kept > 0.85 and each.counts for each in outcomes)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_graph_learns_as_the_eager_model_does(keras, source, training):
+    body = keras.Model(source.input, source.layers[-3].output)  # without the dropout
+    eager, batch = live.adapted(body, "net").clone(), DIGITS[0][:8]
+    graph, (_, middle, last) = eager.quickened(batch), [each.name for each in eager.layers(batch)]
+    passes = [each.run(batch, [last], [middle], training) for each in (eager, graph)]
+    found = [each.gradients(each.scores, each.inputs)[middle] for each in passes]
+    assert graph.traced and found[0].any()
+    np.testing.assert_allclose(*found, atol=1e-4 * abs(found[0]).max())
+    for each in (eager, graph):  # BatchNorm's statistics move only in training
+        assert training != all(map(np.array_equal, each.native.get_weights(), body.get_weights()))
+
+
+def test_a_layer_that_reads_its_values_still_learns(keras, source):
+    class Limited(keras.Layer):
+        def compute_output_shape(self, shape):
+            return shape
+
+        def call(self, images):
+            return images / 255 if images.numpy().max() > 1 else images
+
+    model, batch = keras.Sequential([keras.Input((16, 16, 1)), Limited(), source]), DIGITS[0][:8]
+    quick = live.adapted(model, "net").quickened(batch)
+    first = quick.layers(batch)[0].name
+    seen = quick.run(batch, train=[first])
+    assert not quick.traced and seen.gradients(seen.scores, {})[first].any()
 
 
 def test_from_a_file_into_the_registry(keras, source, vault, digit_folder, tmp_path):

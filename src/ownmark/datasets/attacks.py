@@ -105,20 +105,22 @@ class _Adam:
     only: Collection[str] | None = None
     _moments: dict[str, tuple[Array, Array]] = field(default_factory=dict)
 
-    def step(self, name: str, weight: Array, gradient: Array, done: int, total: int) -> None:
+    def step(self, name: str, weight: Array, gradient: Array, done: int, total: int) -> Array:
+        """The next weight. All is kept in the gradient's memory order, which is the framework's."""
         if name not in self._moments:
-            self._moments[name] = np.zeros_like(weight), np.zeros_like(weight)
+            self._moments[name] = np.zeros_like(gradient), np.zeros_like(gradient)
         mean, square = self._moments[name]
-        gradient = np.ascontiguousarray(gradient)
         mean += (1 - _MOMENTUM) * (gradient - mean)
         square += (1 - _MEMORY) * (gradient * gradient - square)
         rate = (
             self.lr * self.paces.get(name, 1) * (1 - _MEMORY**done) ** 0.5 / (1 - _MOMENTUM**done)
         )
         rate *= min(5 * done / total, 1.25 * (1 - done / total)) if self.annealed else 1
-        weight -= rate * mean / (np.sqrt(square) + 1e-9)
+        stepped = -rate * mean / (np.sqrt(square) + 1e-9)
+        stepped += weight
         if name in self.masks:
-            weight *= self.masks[name]
+            stepped *= self.masks[name]
+        return stepped
 
 
 def _trained(
@@ -146,7 +148,7 @@ def _trained(
         pull[:, : wanted.shape[1]] -= wanted[rows]
         pull = by_scores(pull * (temperature / len(rows)), seen.scores, from_probabilities)
         for name, gradient in seen.gradients(np.ascontiguousarray(pull), {}).items():
-            optimiser.step(name, weights[name], gradient, done, len(batches))
+            weights[name] = optimiser.step(name, weights[name], gradient, done, len(batches))
     network.assign(weights)
     return network.for_inference()
 
@@ -199,9 +201,8 @@ def _resized(
     image: Pixels, factor: float, resample: Image.Resampling = Image.Resampling.BILINEAR
 ) -> Pixels:
     height, width, channels = image.shape
-    picture = Image.fromarray(image[..., 0] if channels == 1 else image)
-    there = picture.resize((round(factor * width), round(factor * height)), resample)
-    return fit(there, height, width, channels, resample)
+    there = edits.resize(image[..., 0] if channels == 1 else image, factor, resample)
+    return fit(Image.fromarray(there), height, width, channels, resample)
 
 
 INPUT_EDITS: dict[str, Callable[[Any], Any]] = {

@@ -30,9 +30,11 @@ def blur(pixels: Array, deviation: float) -> Array:
     return cv2.GaussianBlur(pixels, (0, 0), deviation)
 
 
-def resize(pixels: Array, factor: float) -> Array:
+def resize(
+    pixels: Array, factor: float, resample: Image.Resampling = Image.Resampling.BICUBIC
+) -> Array:
     size = round(pixels.shape[1] * factor), round(pixels.shape[0] * factor)
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
+    return np.asarray(Image.fromarray(pixels).resize(size, resample))
 
 
 def crop(pixels: Array, area: float) -> Array:

@@ -3,8 +3,8 @@
 import random
 import shutil
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,8 @@ _THEIRS = {2: (1, 0), 4: (2, 3, 1, 0)}
 
 @dataclass(frozen=True)
 class KerasModel(Network):
+    traced: bool = False  # whether it learns as a TensorFlow graph, as its clones then do
+
     SUFFIXES = (".keras", ".h5", ".onnx", MLFLOW)
 
     def classifier(self) -> Classifier:
@@ -51,6 +53,14 @@ class KerasModel(Network):
                 "get_config, and the model must have been called once."
             ) from error
         return replace(self, native=twin)
+
+    def quickened(self, batch: Batch) -> Self:
+        plain, quick = self.clone(), replace(self.clone(), traced=True)
+        scores = plain.run(batch).scores
+        with suppress(Exception):  # a custom layer may need the values that a graph withholds
+            if np.allclose(quick.run(batch).scores, scores, 1e-3, 1e-3 * scores.std()):
+                return quick
+        return plain
 
     def weights(self, names: Collection[str] | None = None) -> dict[str, Array]:
         own = self._variables
@@ -93,10 +103,9 @@ class KerasModel(Network):
         import tensorflow as tf
 
         weights = [self._variables[name].value for name in train]
-        with tf.GradientTape(watch_accessed_variables=False) as tape, self._watching(taps) as seen:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(weights)
-            scores = tf.reshape(self._call(batch, training), (len(batch), -1))
-            inputs = {name: self._channels_first(name, seen[name][0]) for name in taps}
+            scores, inputs = self._forward(tf.constant(batch), tuple(taps), tuple(train), training)
 
         def gradients(by_scores: Array, by_inputs: Mapping[str, Array]) -> dict[str, Array]:
             ends = [(scores, by_scores), *((inputs[n], g) for n, g in by_inputs.items())]
@@ -140,6 +149,28 @@ class KerasModel(Network):
 
     def _call(self, batch: Batch, training: bool = False) -> Any:
         return main_output(self.native(batch, training=training), self.name)
+
+    @cached_property
+    def _forward(self) -> Callable[..., tuple[Any, dict[str, Any]]]:
+        """From a batch to its scores and the inputs of the tapped layers."""
+        import tensorflow as tf
+
+        def forward(
+            batch: Any, taps: tuple[str, ...], train: tuple[str, ...], training: bool
+        ) -> tuple[Any, dict[str, Any]]:
+            # A graph finds the gradient of all that it is given, wanted or not.
+            learning = {id(self._variables[name]) for name in train}
+            rest = [each for each in self.native.variables if id(each) not in learning]
+            held = [(each, tf.stop_gradient(each.value)) for each in rest]
+            with keras.StatelessScope(held) as scope, self._watching(taps) as seen:
+                scores = self._call(tf.stop_gradient(batch), training)
+            for each in self.native.non_trainable_variables if training else ():
+                if (updated := scope.get_current_value(each)) is not None:
+                    each.assign(updated)
+            inputs = {name: self._channels_first(name, seen[name][0]) for name in taps}
+            return tf.reshape(scores, (tf.shape(batch)[0], -1)), inputs
+
+        return tf.function(forward, autograph=False) if self.traced else forward
 
     @cached_property
     def _variables(self) -> dict[str, Any]:
