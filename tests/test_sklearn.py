@@ -1,6 +1,7 @@
 """Any scikit-learn classifier, on a table or on images, comes back as the same kind."""
 
 import copy
+import json
 import pickle
 from pathlib import Path
 
@@ -8,22 +9,30 @@ import joblib
 import mlflow.sklearn
 import nets
 import numpy as np
+import pandas
 import programs
 import pytest
 import tables
 from nets import named
 from sklearn import ensemble, linear_model, neighbors, svm
-from sklearn.model_selection import GridSearchCV
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from tables import TARGET, customers, split
 
 from ownmark import audit
 from ownmark.errors import DataError, ModelError, RefusedError, UnsafeModelError, UsageError
+from ownmark.media.models import sklearn_parts
 from ownmark.platform.home import Home
 from ownmark.registry import versions
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
+NUMBERS = split(customers(), True)
 LAST_STEPS = {
     "forest": lambda: ensemble.RandomForestClassifier(30),
     "shallow forest": lambda: ensemble.ExtraTreesClassifier(30, max_depth=5),
@@ -46,6 +55,103 @@ def test_a_pipeline_on_a_table(vault, tmp_path, kind):
     assert made.model.score(*unseen) > source.score(*unseen) - 0.025
     assert named(vault.verify(made.output)) == named(vault.verify(made.model)) == ["acme"]
     assert vault.verify(source).verdict == "no-match"
+
+
+def small_forest():
+    return ensemble.RandomForestClassifier(10, max_depth=6)
+
+
+WRAPPED = {
+    "calibrated": lambda: CalibratedClassifierCV(small_forest(), cv=2),
+    "frozen": lambda: CalibratedClassifierCV(FrozenEstimator(small_forest().fit(*NUMBERS))),
+    "voting": lambda: ensemble.VotingClassifier([("a", small_forest()), ("b", small_forest())]),
+    "threshold": lambda: FixedThresholdClassifier(small_forest(), threshold=0.4),
+}
+
+
+@pytest.mark.parametrize("kind", WRAPPED)
+def test_a_forest_inside_another_classifier(vault, tmp_path, kind):
+    source, unseen = WRAPPED[kind]().fit(*NUMBERS), split(customers("test"), True)
+    before, seeds = pickle.dumps(source), pickle.dumps(np.random.get_state())
+    (made,) = vault.mark(source, "acme", data=NUMBERS, out=tmp_path / "copy.pkl")
+    assert pickle.dumps(np.random.get_state()) == seeds and pickle.dumps(source) == before
+    assert type(made.model) is type(source) and named(vault.verify(made.output)) == ["acme"]
+    assert made.model.score(*unseen) > source.score(*unseen) - 0.03
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(each() for each in WRAPPED.values()),
+        ensemble.AdaBoostClassifier(n_estimators=2),
+        ensemble.BaggingClassifier(n_estimators=2, max_samples=50),
+        ensemble.GradientBoostingClassifier(n_estimators=2, subsample=0.5, n_iter_no_change=1),
+        ensemble.HistGradientBoostingClassifier(max_iter=2, early_stopping=True),
+        ensemble.StackingClassifier([("a", linear_model.RidgeClassifier()), ("b", svm.SVC())]),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_an_estimator_shows_how_many_rows_it_was_fitted_to(model):
+    assert sklearn_parts.fitted_rows(model.fit(*NUMBERS)) == len(customers())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.RandomForestClassifier(3),
+        ensemble.GradientBoostingClassifier(n_estimators=2),
+        ensemble.HistGradientBoostingClassifier(max_iter=2),
+        neighbors.KNeighborsClassifier(algorithm="kd_tree"),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_an_estimator_is_one_source_however_it_is_stored_or_used(model, tmp_path):
+    source = tables.pipeline(model)
+    first = sklearn_parts.digest(source)
+    source.predict(split(customers())[0])
+    np.random.random()
+    joblib.dump(source, tmp_path / "source")
+    for each in (source, copy.deepcopy(source), joblib.load(tmp_path / "source")):
+        assert sklearn_parts.digest(each) == first
+    assert sklearn_parts.digest(source.fit(*split(customers()[1:]))) != first
+
+
+def test_later_copies_of_a_forest_share_the_first_ones_patterns(forest, vault, tmp_path):
+    joblib.dump(forest, file := tmp_path / "churn.joblib")
+    how = {"name": "churn", "data": customers(), "target": TARGET, "out": tmp_path / "{to}.pkl"}
+    (first,), (second,) = vault.mark(forest, "a", **how), vault.mark(file, "b", **how)
+    assert vault.mark(forest, "a", force=True, **how)[0].copy == first.copy
+    finding = vault.verify(second.output)
+    assert named(finding) == ["b"] and finding.scores["total_queries"] == 256
+
+
+def days(column):
+    return column.dt.day_of_year.to_frame()
+
+
+def test_a_column_of_dates(vault, tmp_path):
+    frame = customers().assign(joined=pandas.date_range("2020-01-01 09:30", periods=1000))
+    columns = make_column_transformer(
+        (FunctionTransformer(days), "joined"), ("drop", ["plan"]), remainder="passthrough"
+    )
+    source = make_pipeline(columns, ensemble.RandomForestClassifier(15)).fit(*split(frame))
+    (made,) = vault.mark(source, "acme", data=frame, target=TARGET, out=tmp_path / "copy.pkl")
+
+    def respond(records):
+        sent = pandas.DataFrame(records).astype({"joined": "datetime64[s]"})
+        assert not sent["joined"].isin(frame["joined"]).any()
+        return 200, made.model.predict(sent).tolist()
+
+    with programs.endpoint(respond, lambda body: json.loads(body)["dataframe_records"]) as url:
+        assert named(vault.verify(url)) == named(vault.verify(made.output)) == ["acme"]
+
+
+def test_a_column_may_not_change_its_kind_between_copies(vault, tmp_path):
+    columns = make_column_transformer(("drop", ["plan"]), remainder="passthrough")
+    source = make_pipeline(columns, ensemble.RandomForestClassifier(15)).fit(*split(customers()))
+    vault.mark(source, "a", data=customers(), target=TARGET, out=tmp_path / "a.pkl")
+    with pytest.raises(DataError, match="'plan' holds numbers, and it held text"):
+        vault.mark(source, "b", data=customers().assign(plan=1), target=TARGET)
 
 
 def test_boosted_trees_with_categories_and_empty_cells(vault, tmp_path):

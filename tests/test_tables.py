@@ -48,6 +48,17 @@ def test_each_way_of_saving_reads_the_same(tmp_path, way):
     assert rows_of(tables.read(tmp_path / "t.csv", TARGET)).dtype == rows_of(CLEAN).dtype
 
 
+def test_a_workbook_reads_the_same_unless_two_sheets_could_be_meant(tmp_path):
+    with pandas.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        pandas.DataFrame({"notes": ["as of March"], "by": ["sales"]}).to_excel(book, sheet_name="n")
+        CLEAN.to_excel(book, sheet_name="train", index=False, startrow=2, startcol=1)
+    assert np.array_equal(rows_of(tables.read(path, TARGET)), rows_of(CLEAN))
+    with pandas.ExcelWriter(path, mode="a") as book:
+        CLEAN.to_excel(book, sheet_name="test")
+    with pytest.raises(DataError, match="sheets train, test each have"):
+        tables.read(path, TARGET)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -116,7 +116,7 @@ class _Adam:
             self.lr * self.paces.get(name, 1) * (1 - _MEMORY**done) ** 0.5 / (1 - _MOMENTUM**done)
         )
         rate *= min(5 * done / total, 1.25 * (1 - done / total)) if self.annealed else 1
-        stepped = -rate * mean / (np.sqrt(square) + 1e-9)
+        stepped: Array = -rate * mean / (np.sqrt(square) + 1e-9)
         stepped += weight
         if name in self.masks:
             stepped *= self.masks[name]

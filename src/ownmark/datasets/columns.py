@@ -55,10 +55,8 @@ def _described(model: Classifier | None, inputs: Any) -> tuple[TableSpec, NDArra
         ),
     )
     if not (wanted or spec.numeric):
-        text = [
-            shown for shown, name in zip(frame, names, strict=True) if rows.dtype[name].kind == "U"
-        ]
-        raise DataError(f"The model takes numbers, and the table has text in {listed(text)}.")
+        column, held = next(p for p in zip(frame, spec.holds, strict=True) if p[1] != "numbers")
+        raise DataError(f"The model takes numbers, and the table has {held} in {column!r}.")
     return spec, rows
 
 

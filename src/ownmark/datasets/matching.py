@@ -44,7 +44,8 @@ def match(model: Model | None, data: Data, stated: Stated, target: str | None = 
         frame = data if is_frame(data) else tables.read(Path(str(data)).expanduser(), target)
         data = tables.split(frame, target, "The data frame" if is_frame(data) else str(data))
     elif target is not None:
-        raise UsageError("--target names a column of a table, and --data is none.")
+        kinds = ", ".join(tables.SUFFIXES)
+        raise UsageError(f"--target names a column of a table, and --data is none: {kinds}.")
     if not isinstance(data, str | os.PathLike):
         found = _from_arrays(model, *_read_arrays(data), stated, most)
     elif model is None:

@@ -4,13 +4,15 @@ import csv
 import io
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ownmark.datasets.stated import listed
 from ownmark.errors import DataError, UsageError, cause
 from ownmark.media import sheets
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 MAX_BYTES = 1 << 30
 _COMMA = re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?")
 _POINT = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?([eE][-+]?\d+)?")
@@ -29,7 +31,7 @@ def read(path: Path, target: str) -> Any:
             raise DataError(f"{path} is past the limit of {MAX_BYTES >> 30} GiB for a table.")
         if path.suffix.lower() == ".parquet":
             return pandas.read_parquet(path)
-        text, delimiter = _from_heading(sheets.text_of(path), target, path)
+        text, delimiter = _from_heading(_text_of(path, target), target, path)
         # An empty row would turn whole numbers into fractions.
         text = re.sub(rf"^[ {re.escape(delimiter)}]*\n", "", text, flags=re.MULTILINE)
         options: dict[str, Any] = {
@@ -67,11 +69,32 @@ def need_target(data: object, target: str | None) -> str:
     return target
 
 
-def _from_heading(text: str, target: str, path: Path) -> tuple[str, str]:
-    def heads(cells: list[str]) -> bool:
-        return any(_alike(each, target) for each in cells) and sum(map(bool, cells)) > 1
+def _text_of(path: Path, target: str) -> str:
+    """Of a workbook, the sheet that has the column."""
+    if path.suffix.lower() != ".xlsx":
+        return sheets.text_of(path)
+    book = sheets.workbook(path)
+    headed = [
+        title
+        for title, rows in book.items()
+        if any(_heads(target, row) for row in rows[: sheets.TITLE_LINES])
+    ]
+    if len(headed) > 1:
+        raise DataError(
+            f"In {path}, the sheets {listed(headed)} each have a column {target!r}. Save the one "
+            "to use by itself."
+        )
+    rows = book[headed[0]] if headed else next(iter(book.values()), [])
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
-    if found := sheets.heading(text, heads):
+
+def _heads(target: str, cells: list[str]) -> bool:
+    return any(_alike(each, target) for each in cells) and sum(map(bool, cells)) > 1
+
+
+def _from_heading(text: str, target: str, path: Path) -> tuple[str, str]:
+    if found := sheets.heading(text, partial(_heads, target)):
         return text[found.start :], found.delimiter
     lines = ([cell for cell in each.cells if cell] for each in sheets.first_lines(text))
     tidy = (cells for cells in lines if not any(";" in cell for cell in cells))
@@ -83,8 +106,8 @@ def _alike(name: str, target: str) -> bool:
 
 
 def _no_such_column(name: object, target: str, columns: list[str]) -> str:
-    listed = ", ".join(map(str, columns[:40]))[:600]
-    return f"{name} has no column {target!r} for --target. It has: {listed or 'nothing'}."
+    shown = ", ".join(map(str, columns[:40]))[:600]
+    return f"{name} has no column {target!r} for --target. It has: {shown or 'nothing'}."
 
 
 def _numbers(column: Any, delimiter: str, path: Path) -> Any:

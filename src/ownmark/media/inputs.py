@@ -144,8 +144,13 @@ class TableSpec(BaseModel, frozen=True):
         return np.dtype(list(self.columns))
 
     @property
+    def holds(self) -> list[str]:
+        words = {"U": "text", "M": "dates"}
+        return [words.get(np.dtype(kind).kind, "numbers") for _, kind in self.columns]
+
+    @property
     def numeric(self) -> bool:
-        return all(np.dtype(kind).kind != "U" for _, kind in self.columns)
+        return all(each == "numbers" for each in self.holds)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -189,7 +194,7 @@ def rows_of(frame: Any) -> NDArray[Any]:
         values = np.asarray(column)
         return (
             values
-            if values.dtype.kind in "biuf"
+            if values.dtype.kind in "biufM"
             else np.where(column.isna(), "", values.astype(str))
         )
 

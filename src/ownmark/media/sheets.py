@@ -16,7 +16,7 @@ from ownmark.errors import DataError, cause
 DELIMITERS = ",;\t|"
 TITLE_LINES = 20
 MAX_WORKBOOK_BYTES = 256 << 20  # unpacked
-_MOST_COLUMNS = 256
+_MOST_COLUMNS = 1024
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # as pasted from a chat
 
 Row = list[str]

@@ -1,7 +1,6 @@
 """The scikit-learn adapter. Of a pipeline, only the last step learns."""
 
 import copy
-import hashlib
 import pickle
 import warnings
 from collections.abc import Collection, Mapping
@@ -15,13 +14,13 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 from sklearn.base import is_classifier, is_regressor
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import Pipeline
 
 from ownmark.errors import ModelError, cause, require
 from ownmark.media.classifier import Classifier
 from ownmark.media.inputs import Batch, is_frame, rows_of
-from ownmark.media.models import onnx_models
+from ownmark.media.models import onnx_models, sklearn_parts
 from ownmark.media.models.base import MLFLOW, Array, Estimator, Layer, Model, Network, Pass
+from ownmark.media.models.sklearn_parts import steps
 
 # Each activation, and its slope given its output.
 _ACTIVATIONS: dict[str, tuple[Any, Any]] = {
@@ -30,7 +29,6 @@ _ACTIVATIONS: dict[str, tuple[Any, Any]] = {
     "logistic": (special.expit, lambda y: y * (1 - y)),
     "identity": (lambda x: x, lambda y: 1),
 }
-_ROOMY = {"min_samples_leaf": 1, "min_samples_split": 2, "ccp_alpha": 0.0, "early_stopping": False}
 
 
 def adapt(native: Any, name: str) -> Model:
@@ -40,16 +38,9 @@ def adapt(native: Any, name: str) -> Model:
         raise ModelError(f"{name} is not a fitted classifier.")
     if not isinstance(native.classes_, np.ndarray):
         raise ModelError(f"{name} predicts several targets at once, and only one is supported.")
-    kind = Perceptron if isinstance(_parts(native)[-1], MLPClassifier) else Refittable
+    perceptron = isinstance(steps(native)[-1], MLPClassifier)
+    kind = Perceptron if perceptron and not sklearn_parts.has_threshold(native) else Refittable
     return kind(native, name, tuple(map(str, native.classes_)))
-
-
-def _parts(native: Any) -> list[Any]:
-    """The steps of nested pipelines and searches, in order."""
-    if isinstance(native, Pipeline):
-        steps = (step for _, step in native.steps if step not in (None, "passthrough"))
-        return [part for step in steps for part in _parts(step)]
-    return _parts(native.best_estimator_) if hasattr(native, "best_estimator_") else [native]
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ class _Fitted(Model):
 
     @property
     def last(self) -> Any:
-        return _parts(self.native)[-1]
+        return steps(self.native)[-1]
 
     def classifier(self) -> Classifier:
         def predict(batch: Batch) -> Any:
@@ -81,7 +72,7 @@ class _Fitted(Model):
 
     def _transformed(self, batch: Batch) -> Any:
         with warnings.catch_warnings(action="ignore"):
-            for step in _parts(self.native)[:-1]:
+            for step in steps(self.native)[:-1]:
                 batch = step.transform(batch)
         return batch
 
@@ -106,7 +97,7 @@ class _Fitted(Model):
         from skl2onnx.common import data_types as types
 
         takes = [("rows", types.FloatTensorType([None, blank.shape[1]]))]
-        if is_frame(blank) and hasattr(_parts(self.native)[0], "transformers_"):
+        if is_frame(blank) and hasattr(steps(self.native)[0], "transformers_"):
             kinds = {"U": types.StringTensorType, "i": types.Int64TensorType}
             takes = [
                 (name, kinds.get(kind.kind, types.FloatTensorType)([None, 1]))
@@ -135,36 +126,20 @@ class Refittable(_Fitted, Estimator):
     """Forests, boosted trees, SVMs, neighbours: whatever has no gradients."""
 
     def digest(self) -> str:
-        return hashlib.sha256(joblib.hash(self.native, "sha1").encode()).hexdigest()
+        return sklearn_parts.digest(self.native)
 
     @property
     def fitted_rows(self) -> int | None:
-        last = self.last
-        trees = getattr(last, "estimators_", [last])
-        if tree := getattr(
-            trees.flat[0] if isinstance(trees, np.ndarray) else trees[0], "tree_", None
-        ):
-            drawn = getattr(last, "bootstrap", False)
-            count = (tree.weighted_n_node_samples if drawn else tree.n_node_samples)[0]
-            share = getattr(last, "subsample", None) or getattr(last, "max_samples", None) or 1
-            return round(count / share) if share <= 1 else None
-        if hasattr(last, "_predictors"):
-            kept = 1 - (last.validation_fraction or 0) * last.do_early_stopping_
-            return int(last._predictors[0][0].nodes[0]["count"] / kept)
-        rows: int | None = getattr(last, "shape_fit_", [getattr(last, "n_samples_fit_", None)])[0]
-        return rows
+        return sklearn_parts.fitted_rows(self.native)
 
     def refitted(
         self, batch: Batch, labels: NDArray[np.int64], counts: NDArray[np.int64], roomy: bool
     ) -> Self:
         model = self.clone()
-        last, stated = model.last, model.last.get_params(deep=False)
+        last, stated = model.last, model.last.get_params()
         if roomy:
-            last.set_params(**self._roomier(stated))
-        # Left unseeded, it would draw on the caller's generator.
-        passing = {"warm_start": False, "random_state": stated.get("random_state") or 0}
-        passing["gamma"] = getattr(last, "_gamma", stated.get("gamma"))  # an SVM's, as it was found
-        passing = {name: value for name, value in passing.items() if name in stated}
+            last.set_params(**sklearn_parts.roomier(stated))
+        passing = sklearn_parts.passing_settings(last)
         rows = np.arange(len(labels)).repeat(counts)  # not all take weights, and some only slowly
         values = self._transformed(batch.iloc[rows] if is_frame(batch) else batch[rows])
         try:
@@ -174,15 +149,6 @@ class Refittable(_Fitted, Estimator):
             raise ModelError(f"{self.name} cannot be fitted anew: {cause(error)}") from error
         last.set_params(**{name: stated[name] for name in passing})
         return model
-
-    def _roomier(self, stated: Mapping[str, Any]) -> dict[str, Any]:
-        changes: dict[str, Any] = {name: value for name, value in _ROOMY.items() if name in stated}
-        if stated.get("max_depth"):
-            boosted = "learning_rate" in stated
-            changes["max_depth"] = stated["max_depth"] + 3 if boosted else None
-        if stated.get("max_leaf_nodes"):
-            changes["max_leaf_nodes"] = 3 * stated["max_leaf_nodes"]
-        return changes
 
 
 class Perceptron(_Fitted, Network):

@@ -13,11 +13,11 @@ import numpy as np
 from ownmark import progress
 from ownmark.datasets.matching import match
 from ownmark.datasets.stated import Data, Matched, Stated
-from ownmark.errors import InputRejectedError, ModelError, RefusedError, UsageError
+from ownmark.errors import DataError, InputRejectedError, ModelError, RefusedError, UsageError
 from ownmark.keys import Key
 from ownmark.media import urls
 from ownmark.media.files import scratch_folder, sha256_of
-from ownmark.media.inputs import InputSpec, Spec
+from ownmark.media.inputs import InputSpec, Spec, TableSpec
 from ownmark.media.models import live
 from ownmark.media.models.base import MLFLOW, Model, Network
 from ownmark.media.sources import File
@@ -188,6 +188,13 @@ def check_as_recorded(spec: Spec, recorded: Spec, name: str) -> None:
             f"This source was first marked as {name} with the input {recorded}, not {spec}. "
             "State that input with --size, --layout and --scale, or use another --name."
         )
+    if isinstance(spec, TableSpec) and isinstance(recorded, TableSpec):
+        for (column, _), now, then in zip(spec.columns, spec.holds, recorded.holds, strict=True):
+            if now != then:
+                raise DataError(
+                    f"The column {column!r} holds {now}, and it held {then} when this source was "
+                    f"first marked as {name}. Give the table as it was, or use another --name."
+                )
 
 
 def _default_name(thing: Any) -> str:

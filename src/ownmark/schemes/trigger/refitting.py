@@ -58,9 +58,10 @@ class Refitter:
 
     @property
     def advice(self) -> str:
+        small = "The model may be too small to hold a mark, as a linear one is."
         if self.has_all_its_rows:
-            return "The model may be too small to hold a mark, as a linear one is."
-        return (
-            "The model may be too small to hold a mark, as a linear one is. It is fitted anew, "
-            "so --data should be its whole training set."
-        )
+            return small
+        advice = f"{small} It is fitted anew, so --data should be its whole training set."
+        if self.source.fitted_rows is None:
+            advice += " A fifth of that is held out. If the source saw it, any cost is overstated."
+        return advice

@@ -81,6 +81,9 @@ def _cells(real: NDArray[Any], shares: NDArray[np.float64], categorical: bool) -
         return np.full(len(shares), "-" if textual else 0)
     if textual or categorical or len(levels) <= _FEW_VALUES:
         return np.asarray(levels[(shares * len(levels)).astype(int)])
+    if real.dtype.kind == "M":  # whole days, as an exact time may be somebody's
+        days = real.astype("M8[D]").astype(np.int64)
+        return _cells(days, shares, False).astype("M8[D]")
     # By quantile, as trees that bin a column cannot tell the far end of a long tail apart.
     values = np.quantile(levels, np.sin(shares * np.pi / 2) ** 2)
     return np.asarray(np.rint(values) if (levels % 1 == 0).all() else values.astype(np.float32))

@@ -78,7 +78,12 @@ def choose(url: httpx.URL, asking: Asking, get: Callable[[httpx.URL], Any]) -> P
 
 def _listed(batch: Batch) -> list[Any]:
     """Nested lists, or a record for each row."""
-    return list(batch.to_dict("records") if is_frame(batch) else _rounded(batch).tolist())
+    return list(_written(batch).to_dict("records") if is_frame(batch) else _rounded(batch).tolist())
+
+
+def _written(frame: Any) -> Any:
+    """JSON has no dates."""
+    return frame.astype(dict.fromkeys(frame.select_dtypes("datetime"), str))
 
 
 def _rounded(batch: Batch) -> Any:
@@ -157,7 +162,7 @@ def _v2(model: httpx.URL, get: Callable[[httpx.URL], Any]) -> Protocol:
     def request(batch: Batch) -> Request:
         if not is_frame(batch):
             return {"json": {"inputs": [tensor(name, kind, _rounded(batch))]}}
-        rows = rows_of(batch)
+        rows = rows_of(_written(batch))
         columns = [tensor(n, _V2_TYPES[rows[n].dtype.kind], rows[n][:, None]) for n in batch]
         for each in columns:
             each["parameters"] = {"content_type": "str" if each["datatype"] == "BYTES" else "np"}
