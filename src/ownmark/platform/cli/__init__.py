@@ -1,12 +1,12 @@
 """The command line. Each verb imports what it needs when it runs, so that --help is quick."""
 
-import gc
 import io
 import os
 import sys
 
 import typer
 
+from ownmark.platform.cli import garbage
 from ownmark.platform.cli.audit import audit
 from ownmark.platform.cli.demo import demo
 from ownmark.platform.cli.doctor import doctor
@@ -45,10 +45,5 @@ def main() -> None:
         os.environ.setdefault(name, value)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Importing MLflow makes a million lasting objects. Sweeping them, then and at exit, takes
-    # longer than a verification.
-    gc.set_threshold(200_000)
-    try:
+    with garbage.put_off():
         app(prog_name="ownmark")
-    finally:
-        gc.freeze()

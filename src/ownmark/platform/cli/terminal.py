@@ -1,6 +1,5 @@
 """Results on standard output, all else on standard error, and exit status 2 for any failure."""
 
-import gc
 import json
 import os
 import sys
@@ -17,11 +16,12 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from ownmark import progress
 from ownmark.errors import explain
+from ownmark.platform.cli import garbage
 from ownmark.platform.vault import Vault
 
 T = TypeVar("T")
 
-_QUIET_SECONDS, _MANY_STEPS = 30, 200
+_QUIET_SECONDS = 30
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)), "?")
 
 
@@ -55,9 +55,7 @@ class Terminal:
 
     def track(self, steps: Sequence[T], label: str) -> Iterator[T]:
         """A bar with the time remaining or, in a log, a line now and then."""
-        if len(steps) > _MANY_STEPS:  # `main` put off sweeping, which so long a job cannot
-            gc.freeze()
-            gc.set_threshold(5000)
+        garbage.expect(len(steps))
         if self._errors.is_terminal:
             columns = *Progress.get_default_columns(), MofNCompleteColumn()
             with Progress(
