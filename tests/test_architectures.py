@@ -78,9 +78,9 @@ def test_a_state_dict_with_a_factory(lab, vault, tmp_path, suffix):
     assert named(vault.verify(made.output, factory=factory)) == ["北京"]
 
 
-@pytest.mark.parametrize("examples", [1, 4])
+@pytest.mark.parametrize("examples", [1, 5])
 def test_mlflows_default_pt2_form(lab, vault, tmp_path, examples):
-    """One example fixes the batch size of the exported graph."""
+    """The example fixes the batch size of the exported graph."""
     example = lab.data[0][:examples]
     mlflow.pytorch.save_model(
         lab.source, tmp_path / "net", input_example=example, pip_requirements=["torch"]

@@ -5,9 +5,11 @@ import random
 import nets
 import numpy as np
 import pytest
+import tables
 from nets import named
 
-from ownmark.errors import UnsafeModelError
+from ownmark.datasets import arrays
+from ownmark.errors import ModelError, UnsafeModelError
 from ownmark.media.models import live
 
 IMAGES, LABELS = nets.digits()
@@ -85,6 +87,56 @@ def test_a_layer_that_reads_its_values_still_learns(keras, source):
     first = quick.layers(batch)[0].name
     seen = quick.run(batch, train=[first])
     assert not quick.traced and seen.gradients(seen.scores, {})[first].any()
+
+
+def test_a_table_model_that_normalises_its_own_input(keras, vault, tmp_path):
+    inputs, labels = tables.split(tables.customers(), numeric=True)
+    rows, labels = 100 + 40 * inputs.to_numpy(np.float32), (labels == "yes").to_numpy(int)
+    keras.utils.set_random_seed(0)
+    (scaling := keras.layers.Normalization()).adapt(rows)
+    hidden = [keras.layers.Dense(width, "relu") for width in (128, 64)]
+    model = keras.Sequential(
+        [keras.Input((31,)), scaling, *hidden, keras.layers.Dense(1, "sigmoid")]
+    )
+    model.compile("adam", "binary_crossentropy")
+    model.fit(rows, labels, epochs=4, verbose=0)
+    (made,) = vault.mark(model, "acme", data=(rows, labels), out=tmp_path / "copy.keras")
+    assert made.quality["source_accuracy"] > 0.9 and named(vault.verify(made.output)) == ["acme"]
+    assert ((made.model(rows).numpy()[:, 0] > 0.5) == labels).mean() > 0.9
+
+
+def test_what_cannot_be_copied_or_fed_says_why(keras, source, vault):
+    class Shifted(keras.Layer):
+        shift = 0
+
+        def call(self, images):
+            return images + self.shift
+
+    forgetful = keras.Sequential([keras.Input((16, 16, 1)), layer := Shifted(), source])
+    layer.shift = 1
+    inputs = [keras.Input((1,)), keras.Input((1,))]
+    two = keras.Model(inputs, keras.layers.Dense(2)(keras.layers.Concatenate()(inputs)))
+    for model, cause in ((forgetful, "clone of .* answers differently"), (two, "takes 2 inputs")):
+        with pytest.raises(ModelError, match=cause):
+            vault.mark(model, data=DIGITS)
+
+
+def test_a_stream_gives_the_same_samples_however_it_is_shuffled(keras):
+    import tensorflow as tf
+
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 30
+
+        def __getitem__(self, number):
+            return rows[number::30], labels[number::30]
+
+    rows, labels = np.arange(12_000.0).reshape(-1, 2), np.arange(6000) % 3
+    stream = tf.data.Dataset.from_tensor_slices((rows, labels))
+    inputs, found = arrays.read(Batches())
+    assert len(np.unique(inputs, axis=0)) == 2560 and (inputs[:, 0] / 2 % 3 == found).all()
+    for each in (stream, stream.shuffle(999).batch(64, drop_remainder=True).prefetch(1).repeat(3)):
+        assert all(map(np.array_equal, arrays.read(each), (inputs, found)))
 
 
 def test_from_a_file_into_the_registry(keras, source, vault, digit_folder, tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.datasets import columns, folders, probing, tables
+from ownmark.datasets import arrays, columns, folders, probing, tables
 from ownmark.datasets.samples import Samples, held_out_mask, spread_evenly
 from ownmark.datasets.stated import (
     MAX_HELD_OUT,
@@ -22,7 +22,7 @@ from ownmark.datasets.stated import (
     listed,
     pair,
 )
-from ownmark.errors import DataError, UsageError, cause
+from ownmark.errors import DataError, UsageError
 from ownmark.media.inputs import (
     SCALINGS,
     InputSpec,
@@ -47,7 +47,7 @@ def match(model: Model | None, data: Data, stated: Stated, target: str | None = 
         kinds = ", ".join(tables.SUFFIXES)
         raise UsageError(f"--target names a column of a table, and --data is none: {kinds}.")
     if not isinstance(data, str | os.PathLike):
-        found = _from_arrays(model, *_read_arrays(data), stated, most)
+        found = _from_arrays(model, *arrays.read(data), stated, most)
     elif model is None:
         raise UsageError("Before training, give data as the inputs and labels that it will use.")
     else:
@@ -72,47 +72,11 @@ def images_of(data: Data, spec: InputSpec, *, held_out: bool, most: int) -> NDAr
         folder = folders.ClassFolder.open(data)
         chosen = folders.pick((held_out and folder.test) or folder.train, most)
         return folders.load(chosen, spec.size).values
-    inputs, given = _read_arrays(data)
+    inputs, given = arrays.read(data)
     if inputs.shape[1:] != spec.shape:
         raise DataError(f"data has shape {inputs.shape}, and the model takes {spec}.")
     labels = np.unique(given, return_inverse=True)[1]
     return spec.decode(inputs[_rows(held_out_mask(labels) == held_out, labels, most)])
-
-
-def _read_arrays(data: Data) -> tuple[Any, NDArray[Any]]:
-    try:
-        if hasattr(data, "__getitem__") and type(data).__name__ not in ("tuple", "list", "ndarray"):
-            data = _stacked(data)
-        first, second = (a.detach().cpu().numpy() if hasattr(a, "detach") else a for a in data)
-        first = first.toarray() if hasattr(first, "toarray") else first
-        inputs, labels = (
-            first if is_frame(first) else np.asarray(first, np.float32),
-            np.asarray(second),
-        )
-        if labels.ndim == 2:
-            labels = labels.argmax(1) if labels.shape[1] > 1 else labels[:, 0]
-    except (TypeError, ValueError) as error:
-        raise DataError(
-            f"data is a class folder, a table, or (inputs, labels): {cause(error)}"
-        ) from error
-    if inputs.ndim < 2 or labels.shape != inputs.shape[:1] or not len(labels):
-        raise DataError(f"data has inputs of shape {inputs.shape} and labels of {labels.shape}.")
-    if labels.dtype.kind == "f":
-        if not np.isfinite(labels).all() or (labels % 1).any():
-            raise DataError(
-                "The labels are fractions or missing, as the targets of a regression model are. "
-                "Only classifiers have labels to mark."
-            )
-        labels = labels.astype(np.int64)
-    return inputs, labels.astype(str) if labels.dtype.kind == "O" else labels
-
-
-def _stacked(dataset: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Samples from all over a torch dataset."""
-    count = min(len(dataset), MAX_TRAINING * 5 // 4)
-    pairs = [dataset[int(row)] for row in np.linspace(0, len(dataset) - 1, count)]
-    inputs, labels = (np.stack([np.asarray(each[side]) for each in pairs]) for side in (0, 1))
-    return inputs, labels
 
 
 def _from_arrays(

@@ -13,7 +13,7 @@ from ownmark.media.classifier import Classifier, probabilities
 from ownmark.media.inputs import LAYOUTS, Batch, InputSpec, Scaling, Spec
 
 Data = Any
-"""A class folder or its zip, a table's file or frame, (inputs, labels), or a torch dataset."""
+"""A class folder or its zip, a table's file or frame, (inputs, labels), or a dataset."""
 
 MAX_TRAINING = 2048
 MAX_HELD_OUT = 5000
@@ -74,6 +74,11 @@ def chances_of(model: Classifier, batch: Batch, classes: Sequence[Any]) -> NDArr
     if answers.ndim == 1:
         raise ModelError(f"{model.name} returns labels. Marking needs its scores.")
     chances = probabilities(np.nan_to_num(answers))
+    if answers.shape[1] == 1 and len(classes) > 2:
+        raise DataError(
+            f"{model.name} has one output, as a regression model has, and the data has "
+            f"{len(classes)} labels. Only classifiers have labels to mark."
+        )
     if len(classes) != chances.shape[1]:
         raise DataError(
             f"{model.name} has {chances.shape[1]} classes and the data has {len(classes)}: "

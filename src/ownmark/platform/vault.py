@@ -152,7 +152,7 @@ class Vault:
     ) -> "Lesson":
         """Begin a copy that your own loop will train, by a torch dataset or a Keras callback.
 
-        `data` is what it trains on: (inputs, labels) or a torch dataset, with labels from 0.
+        `data` is what it trains on: (inputs, labels) or a dataset, with labels from 0.
         """
         from ownmark.datasets.stated import Stated
         from ownmark.platform.marking.in_training import Lesson

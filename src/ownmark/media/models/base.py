@@ -86,10 +86,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Pass:
-    scores: Array  # (n, outputs), as the model gives them
-    inputs: Mapping[
-        str, Array
-    ]  # of each tapped layer: (n, channels, rows, columns) or (..., width)
+    scores: Array  # (n, outputs), as the model gives them or as logits
+    inputs: Mapping[str, Array]  # of tapped layers: (n, channels, rows, columns) or (..., width)
     gradients: Callable[[Array, Mapping[str, Array]], dict[str, Array]]
     """From a loss's gradients by the scores and by any tapped inputs, to those by the weights."""
 

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -33,7 +33,12 @@ class KerasModel(Network):
 
     def classifier(self) -> Classifier:
         inputs = getattr(self.native, "inputs", None) or []
-        shape = inputs[0].shape if len(inputs) == 1 else None
+        if len(inputs) > 1:
+            raise ModelError(
+                f"{self.name} takes {len(inputs)} inputs. Only a model that takes one batch of "
+                "images or of rows is supported."
+            )
+        shape = inputs[0].shape if inputs else None
         return Classifier(
             self.name, lambda batch: _array(self._call(batch)), shape, weights=self.matrices
         )
@@ -45,6 +50,9 @@ class KerasModel(Network):
                 if not twin.built:
                     twin.build_from_config(self.native.get_build_config())
                 twin.set_weights(self.native.get_weights())
+                for layer in twin._flatten_layers():
+                    if isinstance(layer, keras.layers.Normalization):
+                        layer.finalize_state()  # or it goes on with a mean of 0 and a variance of 1
                 if self.native.compiled:
                     twin.compile_from_config(self.native.get_compile_config())
         except Exception as error:  # its layers are somebody else's code
@@ -52,6 +60,11 @@ class KerasModel(Network):
                 f"{self.name} cannot be copied: {cause(error)} Each custom layer needs a "
                 "get_config, and the model must have been called once."
             ) from error
+        if not (self.traced or self._alike(twin)):
+            raise ModelError(
+                f"A clone of {self.name} answers differently. Does a layer keep something outside "
+                "its weights and its get_config, or draw at random?"
+            )
         return replace(self, native=twin)
 
     def quickened(self, batch: Batch) -> Self:
@@ -105,7 +118,9 @@ class KerasModel(Network):
         weights = [self._variables[name].value for name in train]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(weights)
-            scores, inputs = self._forward(tf.constant(batch), tuple(taps), tuple(train), training)
+            scores, inputs = self._forward(batch.shape, tuple(taps), tuple(train), training)(
+                tf.constant(batch, tf.float32)
+            )
 
         def gradients(by_scores: Array, by_inputs: Mapping[str, Array]) -> dict[str, Array]:
             ends = [(scores, by_scores), *((inputs[n], g) for n, g in by_inputs.items())]
@@ -147,20 +162,33 @@ class KerasModel(Network):
         else:
             self.native.save(path)
 
+    def _alike(self, twin: Any) -> bool:
+        """Where it states the shape of its input."""
+        shape = self.classifier().shape
+        if not (shape and all(shape[1:])):
+            return True
+        batch = np.random.default_rng(0).random((shape[0] or 2, *shape[1:]), np.float32)
+        theirs = main_output(twin(batch, training=False), self.name)
+        return np.allclose(_array(theirs), _array(self._call(batch)), 1e-3, 1e-4, equal_nan=True)
+
     def _call(self, batch: Batch, training: bool = False) -> Any:
         return main_output(self.native(batch, training=training), self.name)
 
     @cached_property
-    def _forward(self) -> Callable[..., tuple[Any, dict[str, Any]]]:
-        """From a batch to its scores and the inputs of the tapped layers."""
+    def _forward(self) -> Callable[..., Any]:
+        return cache(self._new_forward)
+
+    def _new_forward(
+        self, shape: tuple[int, ...], taps: tuple[str, ...], train: tuple[str, ...], training: bool
+    ) -> Any:
+        """A function from a batch to its scores and the inputs of the tapped layers."""
         import tensorflow as tf
 
-        def forward(
-            batch: Any, taps: tuple[str, ...], train: tuple[str, ...], training: bool
-        ) -> tuple[Any, dict[str, Any]]:
+        learning = {id(self._variables[name]) for name in train}
+        rest = [each for each in self.native.variables if id(each) not in learning]
+
+        def forward(batch: Any) -> tuple[Any, dict[str, Any]]:
             # A graph finds the gradient of all that it is given, wanted or not.
-            learning = {id(self._variables[name]) for name in train}
-            rest = [each for each in self.native.variables if id(each) not in learning]
             held = [(each, tf.stop_gradient(each.value)) for each in rest]
             with keras.StatelessScope(held) as scope, self._watching(taps) as seen:
                 scores = self._call(tf.stop_gradient(batch), training)
@@ -168,9 +196,11 @@ class KerasModel(Network):
                 if (updated := scope.get_current_value(each)) is not None:
                     each.assign(updated)
             inputs = {name: self._channels_first(name, seen[name][0]) for name in taps}
-            return tf.reshape(scores, (tf.shape(batch)[0], -1)), inputs
+            return tf.reshape(getattr(scores, "_keras_logits", scores), (shape[0], -1)), inputs
 
-        return tf.function(forward, autograph=False) if self.traced else forward
+        if not self.traced:
+            return forward
+        return tf.function(forward, autograph=False).get_concrete_function(tf.TensorSpec(shape))
 
     @cached_property
     def _variables(self) -> dict[str, Any]:

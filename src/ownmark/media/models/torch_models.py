@@ -93,7 +93,7 @@ class TorchModel(Network):
     def layers(self, batch: Batch) -> list[Layer]:
         with torch.enable_grad(), fast_precision(self.halved):
             self._unfreeze(dict(self.native.named_parameters()))  # or attention is fused, unseen
-            with Watch(self.native, len(batch)) as watch:
+            with Watch(self.native, self._padded(len(batch))) as watch:
                 self(self._tensor(batch))
         return list(watch.layers.values())
 
@@ -108,12 +108,18 @@ class TorchModel(Network):
             _set_mode(self.native, training)
         # A tapped layer is unfrozen too, or attention takes a fused path in which it is not seen.
         unfrozen = self._unfreeze(train or taps)
-        weights, watch = {name: unfrozen[name] for name in train}, Watch(self.native, len(batch))
+        weights = {name: unfrozen[name] for name in train}
+        watch = Watch(self.native, self._padded(len(batch)))
         with torch.enable_grad(), fast_precision(self.halved), watch if taps else nullcontext():
             scores = self(self._tensor(batch)).reshape(len(batch), -1)
+        with torch.enable_grad():
+            inputs = {
+                name: watch.inputs[name][: len(batch) if watch.layers[name].per_sample else None]
+                for name in taps
+            }
 
         def gradients(by_scores: Array, by_inputs: Mapping[str, Array]) -> dict[str, Array]:
-            ends = [(scores, by_scores), *((watch.inputs[n], g) for n, g in by_inputs.items())]
+            ends = [(scores, by_scores), *((inputs[n], g) for n, g in by_inputs.items())]
             ends = [(end, given) for end, given in ends if end.requires_grad]
             if not ends:
                 return {name: np.zeros(each.shape, np.float32) for name, each in weights.items()}
@@ -125,7 +131,7 @@ class TorchModel(Network):
             )
             return dict(zip(weights, map(_array, found), strict=True))
 
-        return Pass(_array(scores), {name: _array(watch.inputs[name]) for name in taps}, gradients)
+        return Pass(_array(scores), {name: _array(inputs[name]) for name in taps}, gradients)
 
     def __call__(self, batch: Tensor) -> Any:
         """The model's answers to a batch of any size."""
@@ -136,7 +142,7 @@ class TorchModel(Network):
         size = self.fixed_batch
         if size in (None, len(batch)):
             return run(batch)
-        padded = batch[torch.arange(len(batch) + -len(batch) % size) % len(batch)]
+        padded = batch[torch.arange(self._padded(len(batch))) % len(batch)]
         answers = torch.vmap(run, randomness="different")(padded.unflatten(0, (-1, size)))
         return answers.reshape(len(padded), -1)[: len(batch)]
 
@@ -186,6 +192,9 @@ class TorchModel(Network):
         example = torch.zeros(self.fixed_batch or 2, *blank.shape[1:])
         job = torch_files.Export(self.native.cpu(), example, bool(self.fixed_batch), self.classes)
         job.write(path, suffix)
+
+    def _padded(self, count: int) -> int:
+        return count + -count % (self.fixed_batch or 1)
 
     def _tensor(self, batch: Batch) -> Tensor:
         inputs = torch.from_numpy(batch)
