@@ -18,6 +18,7 @@ from ownmark import OwnmarkError
 from ownmark.datasets import attacks
 from ownmark.datasets.samples import Samples
 from ownmark.errors import ModelError, UnsafeModelError, UsageError
+from ownmark.media.images import refit
 from ownmark.media.inputs import InputSpec
 from ownmark.media.models.torch_models import TorchModel
 
@@ -144,6 +145,13 @@ def test_a_suspect_that_takes_larger_images_and_shrinks_them(lab, mode):
     finding = lab.vault.verify(suspect)
     assert named(finding) == ["clinic-b"]
     assert finding.scores["hits"] > 0.9 * finding.scores["queries"]
+
+
+def test_fine_detail_outlasts_a_suspects_own_shrinking():
+    fine = np.random.default_rng(0).integers(64, 192, (4, 16, 16, 1), np.uint8)
+    sent = torch.tensor(refit(fine, 64, 64, 1)).permute(0, 3, 1, 2).float()
+    back = nn.functional.interpolate(sent, 16, mode="bilinear", antialias=True)
+    assert (back.numpy().ravel() - fine.ravel()).std() < 0.45 * fine.std()  # unsharpened, 0.59
 
 
 OUTPUTS = {

@@ -167,7 +167,7 @@ class KerasModel(Network):
         shape = self.classifier().shape
         if not (shape and all(shape[1:])):
             return True
-        batch = np.random.default_rng(0).random((shape[0] or 2, *shape[1:]), np.float32)
+        batch = np.random.default_rng(0).random([size or 2 for size in shape], np.float32)
         theirs = main_output(twin(batch, training=False), self.name)
         return np.allclose(_array(theirs), _array(self._call(batch)), 1e-3, 1e-4, equal_nan=True)
 

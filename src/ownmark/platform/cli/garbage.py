@@ -8,12 +8,13 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MANY_STEPS = 200
+_MANY_STEPS = 100
+_SELDOM, _OFTEN = 200_000, 5000  # new objects between sweeps
 
 
 @contextmanager
 def put_off() -> Iterator[None]:
-    gc.set_threshold(200_000)
+    gc.set_threshold(_SELDOM)
     try:
         yield
     finally:
@@ -21,7 +22,7 @@ def put_off() -> Iterator[None]:
 
 
 def expect(steps: int) -> None:
-    """A long job cannot put it off, but can leave out all that is there so far."""
-    if steps > _MANY_STEPS:
+    """A long job cannot put it off. What was there at its start is left out, and nothing later."""
+    if steps > _MANY_STEPS and gc.get_threshold()[0] == _SELDOM:
         gc.freeze()
-        gc.set_threshold(5000)
+        gc.set_threshold(_OFTEN)
