@@ -1,6 +1,6 @@
 """Tables: what a copy of a forest or of boosted trees costs, and 200 licensees told apart."""
 
-from statistics import mean, median
+from statistics import mean
 
 from harness import KEYS, clock, describe_machine, fresh_vault, named, report
 from sklearn.base import clone
@@ -20,19 +20,20 @@ def costs(title, model, inputs, labels):
     seen, unseen, known, unknown = train_test_split(inputs, labels, test_size=1 / 3, random_state=7)
     with clock() as fitting:
         source = clone(model).set_params(random_state=0).fit(seen, known)
-    vault, seconds, drops = fresh_vault(title), [], []
-    to, out = [f"r{n}" for n in range(KEYS)], vault.path / "{to}.joblib"
-    copies = vault.mark_each(source, to, data=(seen, known), out=out)
-    for _ in to:
-        with clock() as elapsed:
-            copy = next(copies)
-        seconds.append(elapsed())
-        drops.append(100 * (source.score(unseen, unknown) - copy.model.score(unseen, unknown)))
+    vault = fresh_vault(title)
+    how = {"data": (seen, known), "out": vault.path / "{to}.joblib"}
+    # Quick copies of one call appear together, so the first has a call of its own.
+    with clock() as first:
+        copies = vault.mark(source, "r0", **how)
+    with clock() as rest:
+        copies += vault.mark(source, [f"r{n}" for n in range(1, KEYS)], **how)
+    before = source.score(unseen, unknown)
+    drops = [100 * (before - each.model.score(unseen, unknown)) for each in copies]
     report(
         title,
         fit=fitting(),
-        first=seconds[0] / fitting(),
-        further=median(seconds[1:]) / fitting(),
+        first=first() / fitting(),
+        further=rest() / (KEYS - 1) / fitting(),
         mean_drop=mean(drops),
         most_drop=max(drops),
     )
