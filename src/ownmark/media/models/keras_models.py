@@ -68,8 +68,8 @@ class KerasModel(Network):
         return replace(self, native=twin)
 
     def quickened(self, batch: Batch) -> Self:
-        plain, quick = self.clone(), replace(self.clone(), traced=True)
-        scores = plain.run(batch).scores
+        plain = self.clone()
+        quick, scores = replace(plain, traced=True), plain.run(batch).scores
         with suppress(Exception):  # a custom layer may need the values that a graph withholds
             if np.allclose(quick.run(batch).scores, scores, 1e-3, 1e-3 * scores.std()):
                 return quick
