@@ -78,7 +78,7 @@ def test_a_state_dict_with_a_factory(lab, vault, tmp_path, suffix):
     assert named(vault.verify(made.output, factory=factory)) == ["北京"]
 
 
-@pytest.mark.parametrize("examples", [1, 5])
+@pytest.mark.parametrize("examples", [1, 4, 5])
 def test_mlflows_default_pt2_form(lab, vault, tmp_path, examples):
     """The example fixes the batch size of the exported graph."""
     example = lab.data[0][:examples]

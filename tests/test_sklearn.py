@@ -71,6 +71,7 @@ WRAPPED = {
 
 @pytest.mark.parametrize("kind", WRAPPED)
 def test_a_forest_inside_another_classifier(vault, tmp_path, kind):
+    np.random.seed(0)  # the forests themselves have no seed, and the patterns hang on them
     source, unseen = WRAPPED[kind]().fit(*NUMBERS), split(customers("test"), True)
     before, seeds = pickle.dumps(source), pickle.dumps(np.random.get_state())
     (made,) = vault.mark(source, "acme", data=NUMBERS, out=tmp_path / "copy.pkl")
