@@ -167,14 +167,14 @@ def test_our_template_without_a_readable_copy_is_inconclusive(studio):
     assert finding.verdict == "inconclusive" and "carries our template" in finding.reason
 
 
-def test_a_copy_is_not_marked_again_without_force(vault, tmp_path):
+def test_a_copy_is_not_marked_again_by_accident(vault, tmp_path):
     (first,) = vault.mark(save(tmp_path / "a.png", photo(3)), "acme", out=tmp_path / "first.png")
     edited = save(tmp_path / "edited.jpg", edits.crop(pictures.shown(first.output), 0.8))
     for source in (first.output, edited):
-        with pytest.raises(RefusedError, match=r"already marked.*acme.*--force"):
+        with pytest.raises(RefusedError, match=r"already marked.*acme.*--from-copy"):
             vault.mark(source, "bolt", out=tmp_path / "second.png")
-    vault.mark(first.output, "bolt", out=tmp_path / "second.png", force=True)
-    assert "bolt" in named(vault.verify(tmp_path / "second.png"))
+    vault.mark(first.output, "bolt", out=tmp_path / "second.png", from_copy=True)
+    assert named(vault.verify(tmp_path / "second.png")) == ["bolt"]
     with pytest.raises(UsageError, match="is itself marked"):
         vault.verify(photo(3), original=first.output)
 

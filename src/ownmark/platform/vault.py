@@ -101,6 +101,7 @@ class Vault:
         out: str | os.PathLike[str] | None = None,
         scheme: str | None = None,
         force: bool = False,
+        from_copy: bool = False,
         max_drop: float = 2.0,
         lr: float | None = None,
         factory: str | None = None,
@@ -129,7 +130,8 @@ class Vault:
         from ownmark.platform.marking.request import Request
 
         tsa = tsa or os.environ.get("OWNMARK_TSA")
-        order = Order(recipients.resolve(to, column), name, out, scheme or "", force, tsa)
+        names = recipients.resolve(to, column)
+        order = Order(names, name, out, scheme or "", force, tsa, from_copy)
         stated = {"layout": layout, "size": size, "channels": channels, "scale": scale}
         of_files = scheme, message, password, font, bands, max_change
         of_models = data, target, max_drop, lr, factory, stated

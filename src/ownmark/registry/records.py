@@ -121,6 +121,13 @@ class Issue(_Record, frozen=True):
     issued: datetime = Field(default_factory=_now)
 
 
+class Derivation(_Record, frozen=True):
+    """The source holds the mark of this earlier copy, and was marked again on purpose."""
+
+    kind: Literal["derivation"] = "derivation"
+    copy_id: str
+
+
 class Refusal(_Record, frozen=True):
     kind: Literal["refusal"] = "refusal"
     copy_id: str
@@ -130,7 +137,7 @@ class Refusal(_Record, frozen=True):
 
 Sealed = Patterns | Original | Decoder
 Record = Annotated[
-    Sealed | Draw | Stamp | Disclosure | Issue | Refusal, Field(discriminator="kind")
+    Sealed | Draw | Stamp | Disclosure | Issue | Derivation | Refusal, Field(discriminator="kind")
 ]
 
 

@@ -6,9 +6,15 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from math import ceil
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import BundleError
+
+if TYPE_CHECKING:
+    from ownmark.registry.records import Issue
+
+WHOLE = "whole"
+"""The name of the part, in a suspect that has only one."""
 
 _LAYERS = {
     "weights": "Its weights carry that copy's pattern",
@@ -24,11 +30,51 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
+class Tested:
+    """One part of a suspect, and what was done with it."""
+
+    part: str
+    schemes: tuple[str, ...] = ()  # that read it
+    skipped: str | None = None  # why no mark can be in it. This changes no verdict
+    doubt: str | None = None  # why finding nothing in it says nothing. This rules out `no-match`
+
+
+@dataclass(frozen=True)
+class RelatedCopy:
+    recipient: str
+    copy: str
+
+
+@dataclass(frozen=True)
 class Match:
+    """One copy whose mark the suspect holds. Nothing in it speaks of any other match."""
+
     recipient: str
     copy: str
     log10_p: float
     source: str  # what the copy was made from
+    name: str = ""
+    scheme: str = ""
+    part: str = WHOLE
+    region: tuple[int, int, int, int] | None = None  # left, top, right, bottom, in pixels
+    share: float | None = None  # of the part that is the marked content, where that can be told
+    scores: Mapping[str, float] = field(default_factory=dict)
+    via: tuple[RelatedCopy, ...] = ()  # the earlier copies that this one was made from
+    derived: tuple[RelatedCopy, ...] = ()  # the later copies that were made from this one
+
+    @classmethod
+    def of(cls, issue: "Issue", log10_p: float, **where: Any) -> "Match":
+        subject = issue.origin, issue.name, issue.scheme
+        return cls(issue.recipient, issue.copy_id, log10_p, *subject, **where)
+
+    @classmethod
+    def from_dict(cls, stated: Mapping[str, Any]) -> "Match":
+        related = {
+            name: tuple(RelatedCopy(**each) for each in stated.get(name, ()))
+            for name in ("via", "derived")
+        }
+        region = stated.get("region")
+        return cls(**{**stated, **related, "region": tuple(region) if region else None})
 
 
 @dataclass(frozen=True)
@@ -68,6 +114,7 @@ class Finding:
     layer: str | None = None  # of a model's mark: the one that names the first match
     log10_p: float = 0.0  # the best bound, corrected for every candidate
     matches: tuple[Match, ...] = ()
+    tested: tuple[Tested, ...] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
     message: str | None = None
     reason: str | None = None
@@ -99,8 +146,13 @@ class Finding:
     @classmethod
     def from_dict(cls, stated: Mapping[str, Any]) -> "Finding":
         known = {each.name: stated[each.name] for each in fields(cls) if each.name in stated}
-        matches = tuple(Match(**each) for each in stated["matches"])
-        return replace(cls(**known), verdict=Verdict(stated["verdict"]), matches=matches)
+        matches = tuple(map(Match.from_dict, stated["matches"]))
+        tested = tuple(
+            Tested(**{**each, "schemes": tuple(each["schemes"])})
+            for each in stated.get("tested", ())
+        )
+        verdict = Verdict(stated["verdict"])
+        return replace(cls(**known), verdict=verdict, matches=matches, tested=tested)
 
     def doubted(self, reason: str) -> "Finding":
         return replace(self, verdict=Verdict.INCONCLUSIVE, reason=reason)

@@ -55,8 +55,9 @@ def mark(
         Option(help="Step size, relative to each layer's output.", rich_help_panel=MODELS),
     ] = None,
     factory: Factory = None,
-    force: Annotated[
-        bool, Option("--force", help="Replace files, and mark a file that is already a copy.")
+    force: Annotated[bool, Option("--force", help="Replace outputs that exist.")] = False,
+    from_copy: Annotated[
+        bool, Option("--from-copy", help="Mark a source that holds one of your copies.")
     ] = False,
     layout: Annotated[
         str | None, Option(help="nchw, nhwc, nhw, flat or table.", rich_help_panel=_INPUT)
@@ -108,6 +109,7 @@ def mark(
             out=out,
             scheme=scheme,
             force=force,
+            from_copy=from_copy,
             max_drop=max_drop,
             lr=lr,
             factory=factory,

@@ -23,5 +23,6 @@ class Order:
     scheme: str
     force: bool
     tsa: str | None = None
+    from_copy: bool = False  # whether a source may hold the mark of an earlier copy
     crew: Crew = field(default_factory=Crew)
     batch: "Batch | None" = None

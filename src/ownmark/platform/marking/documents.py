@@ -51,7 +51,7 @@ def mark_document(
     ledger, key, digest = handover.ledger, home.key(), hashlib.sha256(content).hexdigest()
     where = {"name": name, "source": digest, "scheme": "font"}
     recorded = bool(ledger.count(Patterns, **where))
-    if not order.force and (whose := _earlier_mark(handover, content, password, recorded)):
+    if not order.from_copy and (whose := _earlier_mark(handover, content, password, recorded)):
         raise already_marked(origin, whose)
     prepared = [] if recorded else crew.call(prepare, content, origin, password)
     manifest, drawn = draws.draw(

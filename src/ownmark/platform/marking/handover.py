@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ownmark import progress
-from ownmark.errors import OutputError
+from ownmark.errors import OutputError, RefusedError
 from ownmark.media.files import sha256_of
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
@@ -18,7 +18,7 @@ from ownmark.platform.marking import Order, outputs
 from ownmark.platform.marking.tickets import Made, Unmade
 from ownmark.registry import models
 from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Draw, Issue, Record, Refusal
+from ownmark.registry.records import Derivation, Draw, Issue, Record, Refusal
 from ownmark.registry.runs import Run
 from ownmark.schemes import SCHEMES
 
@@ -38,6 +38,7 @@ class Handover:
     message: str | None = None
     sidecars: Callable[[str], Mapping[str, Path]] = lambda _: {}  # of an output, by where each goes
     kept: list[Copy] = field(default_factory=list)  # made by an earlier run, and still whole
+    _earlier: list[str] = field(default_factory=list)  # the copies that the source holds
     _steps: Iterator[int] = field(default_factory=count)
 
     @cached_property
@@ -63,6 +64,20 @@ class Handover:
         if not (places or order.batch or any(map(self._cut_short, {c.run_id for c in self.kept}))):
             raise OutputError(f"{self.kept[0].output} already exists. Use --force to replace it.")
         return places
+
+    def check_earlier(self, copies: Iterable[str]) -> None:
+        """Refuse a source that holds the marks of these copies, unless that is on purpose.
+
+        If it is, the ledger gets that fact with the first copy that is issued.
+        """
+        self._earlier = list(dict.fromkeys(copies))
+        if self._earlier and not self.order.from_copy:
+            draws = (self.ledger.find(Draw, copy_id=each)[0] for each in self._earlier)
+            whose = " and ".join(dict.fromkeys(each.recipient for each in draws))
+            raise RefusedError(
+                f"{self.origin} is already marked. It holds the copy issued to {whose}, whom a "
+                "leak of the new copy could name. Mark the unmarked source, or use --from-copy."
+            )
 
     @contextmanager
     def run(self, title: str, **settings: object) -> Iterator[Run]:
@@ -100,6 +115,8 @@ class Handover:
         made = [(each, self._issue(run, each)) for each in group if isinstance(each, Made)]
         records, sealed = beside(made[0][0]) if made else ((), {})
         new = [issue for _, issue in made if not self._recorded(issue)]
+        if made:
+            records = [*records, *self._derivations(made[0][0].draw)]
         if records or new:
             self.ledger.append(self.home.key(), [*records, *new], sealed)
         outcomes = {each.draw.copy_id: self._published(run, each, issue) for each, issue in made}
@@ -119,6 +136,11 @@ class Handover:
             for quality, _ in groupby(c.quality for c in copies):  # a document's are all alike
                 run.log(metrics=quality, step=next(self._steps))
         return [*copies, *(Failure(self.origin, r.recipient, r.reason) for r in refusals.values())]
+
+    def _derivations(self, draw: Draw) -> list[Derivation]:
+        where = {"name": draw.name, "source": draw.source}
+        new = (c for c in self._earlier if not self.ledger.count(Derivation, copy_id=c, **where))
+        return [Derivation(**draw.subject(), copy_id=each) for each in new]
 
     def _issue(self, run: Run, made: Made) -> Issue:
         return Issue(

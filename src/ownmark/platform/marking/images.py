@@ -65,7 +65,7 @@ def _copies(
         canvas.check()
     ledger, key = handover.ledger, handover.home.key()
     recorded = ledger.find(Original, name=name, source=digest)
-    if checked := not order.force and not any(each.unmarked for each in recorded):
+    if checked := not order.from_copy and not any(each.unmarked for each in recorded):
         if ledger.listed(sha256=digest):
             raise MarkedError
         canvas.earlier = batch.templates if batch else list(templates(key, ledger).values())

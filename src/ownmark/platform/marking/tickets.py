@@ -52,5 +52,5 @@ def at_a_time(size: int) -> int:
 def already_marked(source: str, whose: str) -> RefusedError:
     return RefusedError(
         f"{source} is already marked. {whose} A leak of a copy made from it would name "
-        "that recipient too. Mark the unmarked source, or use --force."
+        "that recipient too. Mark the unmarked source, or use --from-copy."
     )

@@ -10,6 +10,7 @@ from ownmark.errors import LedgerError
 from ownmark.platform.home import Home
 from ownmark.registry.records import Disclosure, Issue
 from ownmark.schemes import Kind, schemes_of
+from ownmark.verifiers.derivations import with_derivations
 from ownmark.verifiers.findings import Evidence, Finding
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def logged(
 
     `case` is what an evidence bundle would need.
     """
+    finding = with_derivations(ledger, finding)
     for match in finding.matches:
         for each in ledger.find(Disclosure, copy_id=match.copy)[:1]:
             finding = finding.noted(
