@@ -16,7 +16,7 @@ from ownmark.schemes.font.preparing import MIN_GLYPHS
 from ownmark.schemes.font.search import Library
 from ownmark.schemes.font.weights import shipped
 from ownmark.significance import Rule, nc, score_bound
-from ownmark.verifiers.findings import Finding, Match, Verdict
+from ownmark.verifiers.findings import Finding, Match, Tested, Verdict
 from ownmark.verifiers.pages import Pages
 from ownmark.verifiers.shelf import Shelf
 
@@ -181,7 +181,8 @@ def _blind_hits(shelf: Shelf, page: blind.Page, lengths: list[int], rule: Rule) 
 
 def _decide(shelf: Shelf, suspect: Pages, seen: int, rule: Rule, hits: list[Hit]) -> Examination:
     finding = Finding(suspect.label, Verdict.NO_MATCH, rule.alpha)
-    finding = replace(finding, scores={"candidates": rule.candidates})
+    tested = tuple(Tested(suspect.part(number), ("font",)) for number in range(suspect.count))
+    finding = replace(finding, scores={"candidates": rule.candidates}, tested=tested)
     if not hits:
         return Examination(finding, shelf.copies)
     hits = sorted(hits, key=lambda hit: hit.bound)

@@ -12,6 +12,7 @@ from ownmark.media import forms
 from ownmark.media.brightness import Picture, Plane, reduced, whole
 from ownmark.media.pdf import opening
 from ownmark.media.pdf.rendering import pages_of
+from ownmark.verifiers.findings import WHOLE
 
 _DPI = 150
 _MOST_PIXELS = 50_000_000
@@ -24,11 +25,27 @@ class Pages:
     count: int
     intact: bool = False  # whether it is an issued file to the byte, and so no mixture
     thorough: int = 8  # the pages that are tried at every turn and size
+    unit: str = ""  # "page" or "frame". A lone picture has none
+
+    def part(self, number: int) -> str:
+        """Return what a finding calls the picture of this number."""
+        return f"{self.unit} {number + 1}" if self.unit else WHOLE
 
 
 def of_picture(picture: Picture, label: str) -> Pages:
+    return Pages(label, [(0, _brightness(picture))], 1)
+
+
+def of_pictures(
+    numbered: Iterable[tuple[int, Picture]], count: int, label: str, unit: str
+) -> Pages:
+    """Take the pages or frames of one file. Each is decoded only when its turn comes."""
+    return Pages(label, ((n, _brightness(each)) for n, each in numbered), count, unit=unit)
+
+
+def _brightness(picture: Picture) -> Plane:
     factor = max(np.sqrt(np.prod(picture.size, dtype=float) / _MOST_PIXELS), 1)
-    return Pages(label, [(0, picture.brightness(whole(picture), reduced(picture.size, factor)))], 1)
+    return picture.brightness(whole(picture), reduced(picture.size, factor))
 
 
 @contextmanager
@@ -48,4 +65,4 @@ def of_pdf(
             (n, pages.picture(n, _DPI)[0].astype(np.float32))
             for n in progress.track(order, "Reading pages")
         )
-        yield Pages(label, drawn, len(pages), intact)
+        yield Pages(label, drawn, len(pages), intact, unit="page")
