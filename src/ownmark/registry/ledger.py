@@ -21,16 +21,15 @@ from ownmark.keys import Key, PublicKey
 from ownmark.media.files import write_atomically
 from ownmark.registry.folders import OWNER_FILE
 from ownmark.registry.index import Bookmark, Index
+from ownmark.registry.other_keys import ENTRY_TAG, EXPERIMENT_PREFIX, keys_with_entries, ledgers_on
 from ownmark.registry.records import Entry, Issue, Record, Sealed
 from ownmark.registry.store import Store
 
 R = TypeVar("R", bound=Record)
 
 MEMORY_FILE = "ledger.json"
-_EXPERIMENT_PREFIX = "ownmark-ledger-"
 _ENTRY_FILE = "entry.json"
 _SIGNATURE_FILE = "entry.sig"
-_ENTRY_TAG = "ownmark.entry"
 _SIGNED_AS = b"ownmark ledger entry\n"
 _PAGE, _ENTRIES_KEPT = 100, 8
 
@@ -45,9 +44,7 @@ class Memory(BaseModel, frozen=True):
 
 def holds_a_ledger(store: Store) -> bool:
     """Whether any key has one there. Vaults may share a server."""
-    with store.errors():
-        named = f"name LIKE '{_EXPERIMENT_PREFIX}%'"
-        return bool(store.client.search_experiments(filter_string=named, max_results=1))
+    return any(ledgers_on(store))
 
 
 def _stated(kind: type[R], where: Mapping[str, str | None]) -> dict[str, str]:
@@ -90,6 +87,13 @@ class Ledger:
     def names(self, scheme: str) -> list[str]:
         return self.index.names(_stated(Issue, {"scheme": scheme}))
 
+    def other_keys(self) -> list[str]:
+        """The fingerprints of other keys whose ledgers on this store may hold copies now.
+
+        Nothing can be cleared while there are any. This needs only the public key.
+        """
+        return keys_with_entries(self._store, self._home, self.owner.fingerprint)
+
     def sealed(self, record: Sealed, part: str) -> bytes:
         """The file with the digest `part`, from the record's entry."""
         where = {"kind": record.kind, "name": record.name, "source": record.source}
@@ -115,7 +119,7 @@ class Ledger:
             self._store.put(run, _ENTRY_FILE, body, durably=True)
             self._store.put(run, _SIGNATURE_FILE, key.sign(_SIGNED_AS + body), durably=True)
             # The tag commits the entry. A run that was cut off before it is no part of the ledger.
-            self._store.client.set_tag(run.run_id, _ENTRY_TAG, digest, synchronous=True)
+            self._store.client.set_tag(run.run_id, ENTRY_TAG, digest, synchronous=True)
             self._store.end(run.run_id)
             self.index.add(digest, run.run_id, self._checked(digest, run))
             self._remember()
@@ -133,7 +137,7 @@ class Ledger:
                 f"The key in {self._home} is the wrong key: it is {fingerprint}, and this vault's "
                 f"ledger belongs to {memory.owner}. Restore the right key from its backup."
             )
-        name = _EXPERIMENT_PREFIX + fingerprint
+        name = EXPERIMENT_PREFIX + fingerprint
         if found := self._store.find_experiment(name):
             return str(found.experiment_id)
         if memory:
@@ -170,7 +174,7 @@ class Ledger:
             raise LedgerError(
                 f"The ledger at {self._store.label} has records missing: {len(missing)} of its "
                 f"entries, {missing[0][:12]} among them. Restore the deleted runs of the "
-                f"experiment {_EXPERIMENT_PREFIX}{self.owner.fingerprint}, or the store's backup."
+                f"experiment {EXPERIMENT_PREFIX}{self.owner.fingerprint}, or the store's backup."
             )
         self.index.settle({each: run.run_id for each, run in runs.items()}, start.place, bookmark)
         self._remember()
@@ -183,15 +187,15 @@ class Ledger:
             with self._store.errors():
                 page = self._store.client.search_runs(
                     [self._experiment],
-                    f"tags.`{_ENTRY_TAG}` != ''",
+                    f"tags.`{ENTRY_TAG}` != ''",
                     max_results=_PAGE,
                     order_by=["attributes.start_time ASC"],
                     page_token=token,
                 )
             if page:
-                bookmark = Bookmark(token, start.place + len(runs), page[0].data.tags[_ENTRY_TAG])
+                bookmark = Bookmark(token, start.place + len(runs), page[0].data.tags[ENTRY_TAG])
             for run in page:
-                runs.setdefault(run.data.tags[_ENTRY_TAG], run.info)
+                runs.setdefault(run.data.tags[ENTRY_TAG], run.info)
             if not (token := page.token):
                 return runs, bookmark
 
