@@ -1,12 +1,10 @@
 """The command line. Each verb imports what it needs when it runs, so that --help is quick."""
 
-import io
 import os
-import sys
 
 import typer
 
-from ownmark.platform.cli import garbage
+from ownmark.platform.cli import garbage, streams
 from ownmark.platform.cli.audit import audit
 from ownmark.platform.cli.demo import demo
 from ownmark.platform.cli.doctor import doctor
@@ -43,7 +41,6 @@ def main() -> None:
         "TORCH_LOGS": "-onnx",
     }.items():
         os.environ.setdefault(name, value)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.survive_closed_pipes()
     with garbage.put_off():
         app(prog_name="ownmark")

@@ -95,7 +95,7 @@ def reporting(
         # Libraries and models print too, and must not break a pipe of JSON.
         with progress.shown_on(terminal), redirect_stdout(sys.stderr):
             yield terminal
-    except (typer.Exit, BrokenPipeError):
+    except typer.Exit:
         raise
     except Exception as error:
         reason = explain(error)
