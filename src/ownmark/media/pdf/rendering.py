@@ -1,45 +1,52 @@
-"""Pages as pictures, drawn by pdfium."""
+"""Pages as pictures, drawn by pdfium in a child process that has limits of time and memory."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from math import sqrt
+from typing import Any, TypeVar
 
 import numpy as np
 import pypdfium2
 from numpy.typing import NDArray
 
 from ownmark.errors import DataError, cause
+from ownmark.media.limited import calls
+from ownmark.media.pdf.limits import limits_for
+
+T = TypeVar("T")
 
 PDFIUM = threading.RLock()
-"""It may be called by one thread at a time, whichever the document."""
+"""In one process it may be called by one thread at a time, whichever the document."""
 
 _MOST_PIXELS = 25_000_000
 
 
 @dataclass(frozen=True)
 class Pages:
-    _document: pypdfium2.PdfDocument
+    _session: calls.Session
     _name: str
+    _count: int
 
     def __len__(self) -> int:
-        with PDFIUM:
-            return len(self._document)
+        return self._count
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run `function(pypdfium2.PdfDocument, *arguments)` under the document's limits."""
+        try:
+            return self._session.call(function, *arguments)
+        except pypdfium2.PdfiumError as error:
+            raise DataError(f"{self._name} is damaged: {cause(error)}") from error
 
     def picture(self, number: int, dpi: float) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
         """In grey, and its pixels to a point in x and y. An outsize page gets fewer than asked."""
-        with self._page(number) as page:
-            size = page.get_size()
-            scale = min(dpi / 72, sqrt(_MOST_PIXELS / max(size[0] * size[1], 1)))
-            with closing(page.render(scale, grayscale=True)) as bitmap:
-                pixels = np.array(bitmap.to_numpy()).reshape(bitmap.height, bitmap.width)
+        pixels, size = self._on_page(_draw, number, dpi)
         return pixels, np.array(pixels.shape[::-1]) / size
 
     def as_shown(self, number: int) -> NDArray[np.float64]:
         """(3, 2): from a row [x, y, 1] of its content, to points from the shown top left corner."""
-        with self._page(number) as page:
-            (left, bottom, right, top), turn = page.get_bbox(), page.get_rotation()
+        (left, bottom, right, top), turn = self._on_page(_box_and_rotation, number)
         rows = {
             0: [[1, 0], [0, -1], [-left, top]],
             90: [[0, 1], [1, 0], [-bottom, -left]],
@@ -48,11 +55,9 @@ class Pages:
         }
         return np.array(rows[turn], np.float64)
 
-    @contextmanager
-    def _page(self, number: int) -> Iterator[pypdfium2.PdfPage]:
+    def _on_page(self, function: Callable[..., T], number: int, *arguments: Any) -> T:
         try:
-            with PDFIUM, closing(self._document[number]) as page:
-                yield page
+            return self._session.call(function, number, *arguments)
         except (pypdfium2.PdfiumError, ValueError) as error:
             raise DataError(
                 f"Page {number + 1} of {self._name} is damaged: {cause(error)}"
@@ -61,13 +66,29 @@ class Pages:
 
 @contextmanager
 def pages_of(content: bytes, name: str, password: str | None = None) -> Iterator[Pages]:
+    with calls.holding(name, limits_for(content), _open, content, name, password) as session:
+        yield Pages(session, name, session.call(len))
+
+
+def _open(content: bytes, name: str, password: str | None) -> pypdfium2.PdfDocument:
     try:
-        with PDFIUM:
-            document = pypdfium2.PdfDocument(content, password or None)
+        return pypdfium2.PdfDocument(content, password or None)
     except pypdfium2.PdfiumError as error:
         raise DataError(f"{name} is damaged, or is not a PDF: {cause(error)}") from error
-    try:
-        yield Pages(document, name)
-    finally:
-        with PDFIUM:
-            document.close()
+
+
+def _draw(
+    document: pypdfium2.PdfDocument, number: int, dpi: float
+) -> tuple[NDArray[np.uint8], tuple[float, float]]:
+    with closing(document[number]) as page:
+        size = page.get_size()
+        scale = min(dpi / 72, sqrt(_MOST_PIXELS / max(size[0] * size[1], 1)))
+        with closing(page.render(scale, grayscale=True)) as bitmap:
+            return np.array(bitmap.to_numpy()).reshape(bitmap.height, bitmap.width), size
+
+
+def _box_and_rotation(
+    document: pypdfium2.PdfDocument, number: int
+) -> tuple[tuple[float, float, float, float], int]:
+    with closing(document[number]) as page:
+        return page.get_bbox(), page.get_rotation()
