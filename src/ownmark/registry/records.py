@@ -37,6 +37,7 @@ class Patterns(_Sealed, frozen=True):
     """What all copies of one model or document share, or all images of one name."""
 
     kind: Literal["patterns"] = "patterns"
+    recipient: str | None = None  # whose alone they are, where a copy would show them
 
 
 class Original(_Sealed, frozen=True):

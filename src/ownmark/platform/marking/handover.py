@@ -39,6 +39,7 @@ class Handover:
     sidecars: Callable[[str], Mapping[str, Path]] = lambda _: {}  # of an output, by where each goes
     kept: list[Copy] = field(default_factory=list)  # made by an earlier run, and still whole
     _earlier: list[str] = field(default_factory=list)  # the copies that the source holds
+    _told: set[str] = field(default_factory=set)  # the notes that were shown
     _steps: Iterator[int] = field(default_factory=count)
 
     @cached_property
@@ -131,6 +132,9 @@ class Handover:
             self.ledger.append(self.home.key(), list(refusals.values()))
         copies = [each for each in ended if isinstance(each, Copy)]
         if not self.order.batch:  # which has its table
+            for note in (note for each in copies for note in each.notes if note not in self._told):
+                self._told.add(note)
+                progress.note(note)
             tags = {f"copy.{each.copy}": f"{each.recipient}: {each.output}" for each in copies}
             run.log(tags=tags | {f"refused.{n}": each.reason for n, each in refusals.items()})
             for quality, _ in groupby(c.quality for c in copies):  # a document's are all alike
@@ -170,7 +174,7 @@ class Handover:
         finally:
             if staged.is_file():
                 staged.unlink()
-        return replace(Copy.of(issue, made.model), output=output)
+        return replace(Copy.of(issue, made.model), output=output, notes=made.notes)
 
     @cached_property
     def _before(self) -> dict[str, list[Issue]]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ownmark.datasets.stated import Data
 
 _COLUMNS = ["source", "recipient", "outcome", "output", "copy", "name", "scheme", "sha256"]
-_COLUMNS += ["psnr", "glyphs", "accuracy", "reason"]
+_COLUMNS += ["psnr", "glyphs", "accuracy", "reason", "notes"]
 _WORTH_A_POOL = 32 << 20  # bytes of one source's copies
 
 
@@ -76,7 +76,7 @@ class Request:
             stack.callback(results.close)
             for result in results:
                 row = {**vars(result), **getattr(result, "quality", {}), "outcome": result.outcome}
-                table.add(result.outcome, row)
+                table.add(result.outcome, row | {"notes": " ".join(row.get("notes", ()))})
                 yield result
 
     def _batch(

@@ -28,6 +28,7 @@ class Made:
     quality: dict[str, float]
     model: Any = None
     thumbnail: tuple[bytes, int] | None = None  # of an image's source, with the pattern's step
+    notes: tuple[str, ...] = ()  # what the copy lacks of its source
 
 
 @dataclass(frozen=True)
