@@ -1,6 +1,7 @@
 """Sources, copies and suspects in a real S3 server."""
 
 import shutil
+from pathlib import Path
 
 import fsspec
 import pictures
@@ -13,6 +14,8 @@ from ownmark import IncompleteError, audit
 from ownmark.datasets.synthetic import minutes
 from ownmark.errors import DataError, MissingExtraError, OutputError, UsageError
 from ownmark.media import buckets
+from ownmark.media.listing import Listing
+from ownmark.platform.tables import table
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +98,35 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setattr("ownmark.errors.find_spec", lambda _: None)
     with pytest.raises(MissingExtraError, match=r"\[s3\]"):
         buckets.digest_at("s3://shop/one.png")
+
+
+def test_the_object_that_is_named_is_read_and_no_picture_is_skipped_for_its_name(store, studio):
+    leak, clean = Path(studio.copies["acme"].output).read_bytes(), studio.source.read_bytes()
+    for key in ("image[1].png", "2027 [final]/x.png", "crawl/get.php", "crawl/a.jpg?w=800"):
+        store.pipe_file(f"shop/odd/{key}", leak)
+    for key in ("image1.png", "scan 1.png", "2027 f/x.png"):
+        store.pipe_file(f"shop/odd/{key}", clean)
+    store.pipe_file("shop/odd/crawl/empty.log", b"")
+
+    def found(key):
+        items = Listing.of([f"s3://shop/odd/{key}"]).items
+        return [each.fault or each.location.removeprefix("s3://shop/odd/") for each in items]
+
+    assert named(studio.vault.verify("s3://shop/odd/image[1].png")) == ["acme"]
+    for key in ("2027 [final]", "2027 [final]/", "2027 [final]/x.png", "2027 [final]/*.png"):
+        assert found(key) == ["2027 [final]/x.png"]
+    assert found("crawl/") == found("cr*") == ["crawl/a.jpg?w=800", "crawl/get.php"]
+    assert found("crawl/a.jpg?w=800") == ["crawl/a.jpg?w=800"]
+    assert found("image[0-9].png") == ["image1.png"]
+    assert "no such bucket or object" in found("scan [1].png")[0]
+    assert "versions of an object" in found("image1.png?versionId=3")[0]
+    assert [named(f) for f in studio.vault.verify_each("s3://shop/odd/crawl")] == [["acme"]] * 2
+
+
+def test_a_partial_csv_is_replaced_there_too(store):
+    with pytest.raises(KeyboardInterrupt), table(["a"], "s3://shop/t.csv", False) as made:
+        made.add("made", {"a": "first"})
+        raise KeyboardInterrupt
+    with table(["a"], "s3://shop/t.csv", False) as made:
+        made.add("made", {"a": "again"})
+    assert store.cat("shop/t.csv").endswith(b"a\r\nagain\r\n")

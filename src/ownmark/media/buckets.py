@@ -24,6 +24,8 @@ def reaching(url: str, fault: type[OwnmarkError] = DataError) -> Iterator[Any]:
     from botocore.exceptions import BotoCoreError, ClientError
 
     verb = "written" if fault is OutputError else "read"
+    if "?versionId=" in url:  # s3fs would drop it, and take the object that has the shorter name
+        raise fault(f"{url} cannot be {verb}: versions of an object are not supported.")
     try:
         yield fsspec.filesystem("s3", use_listings_cache=False)
     except FileNotFoundError as error:

@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
@@ -65,7 +66,7 @@ def write_atomically(
     """Content that is a path is a scratch file or folder, and only a folder is moved."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folders(path.parent)
         if isinstance(content, Path) and content.is_dir():
             return _move_folder(content, partial, path)
         try:
@@ -81,6 +82,13 @@ def write_atomically(
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def make_folders(path: Path) -> None:
+    """Like mkdir with parents, which recurses and so fails a thousand folders deep."""
+    missing = takewhile(lambda each: not each.is_dir(), chain([path], path.parents))
+    for folder in reversed(list(missing)):
+        folder.mkdir(exist_ok=True)
 
 
 @contextmanager

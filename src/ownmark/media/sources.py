@@ -1,6 +1,7 @@
 """One file wherever it lies, on this disk, in a zip or in a bucket, and how it is brought here."""
 
 import os
+import re
 import shutil
 import zipfile
 import zlib
@@ -10,11 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from ownmark.errors import DataError, cause
+from ownmark.errors import DataError, OwnmarkError, cause
 from ownmark.media import sidecars, urls
-from ownmark.media.files import scratch_folder
+from ownmark.media.files import make_folders, scratch_folder
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
+
+READ_ERRORS = (OSError, EOFError, RuntimeError, UnicodeError, zipfile.BadZipFile, zlib.error)
+_UNDECODED = re.compile("[\udc80-\udcff]")  # how Python holds a byte that is not UTF-8
+
+
+class UntestedError(DataError):
+    """A file could hold a copy, but is in a form that is not read. Its verdict is inconclusive."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class Item:
     opener: Opener | None = None  # none for what needs no fetching
     parts: tuple[str, ...] = ()  # a scene's sidecars, or all the files of a model's folder
     fault: str | None = None  # why it cannot be had
+    untested: bool = False  # whether that is for its form, and not for an error
 
     @property
     def label(self) -> str:
@@ -67,9 +76,9 @@ class Item:
     @contextmanager
     def fetched(self) -> Iterator[File]:
         if self.fault:
-            raise DataError(self.fault)
+            raise (UntestedError if self.untested else DataError)(self.fault)
         if not self.opener:
-            yield File(File.of(self.name).path, self.label, self.folder)
+            yield File(File.of(self.name).path, self.label, shown(self.folder))
             return
         parent = PurePosixPath(self.name).parent
         is_folder = any(part.startswith(f"{self.name}/") for part in self.parts)
@@ -78,18 +87,30 @@ class Item:
                 inner = PurePosixPath(name).relative_to(parent)
                 if ".." in inner.parts:
                     raise DataError(f"{self.label} has a name that leads out of its folder.")
-                self._copy(self.opener, name, scratch / inner)
-            yield File(scratch / PurePosixPath(self.name).name, self.label, self.folder, self)
+                self._copy(self.opener, name, scratch / shown(inner))
+            path = scratch / shown(PurePosixPath(self.name).name)
+            yield File(path, self.label, shown(self.folder), self)
 
     def _copy(self, opener: Opener, name: str, path: Path) -> None:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folders(path.parent)
             with opener(name) as there, path.open("wb") as here:
                 shutil.copyfileobj(there, here, 8 << 20)
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            why = "it is encrypted" if "is encrypted" in str(error) else cause(error)
-            raise DataError(f"{self.label} cannot be unpacked: {why}.") from error
+        except READ_ERRORS as error:
+            raise DataError(self.unreadable(error)) from error
+
+    def unreadable(self, error: Exception) -> str:
+        if isinstance(error, OwnmarkError):
+            return str(error)
+        why = "it is encrypted" if "is encrypted" in str(error) else cause(error)
+        return f"{self.label} cannot be read: {why}."
 
 
 def shown(location: str | os.PathLike[str]) -> str:
-    return os.fsencode(location).decode(errors="replace")
+    """As valid text, in which a byte that is not UTF-8 is written as in a URL: caf%E9.jpg."""
+    return _UNDECODED.sub(lambda byte: f"%{ord(byte[0]) & 0xFF:X}", os.fspath(location))
+
+
+def is_undecodable(location: object) -> bool:
+    """Whether it is a path that is not UTF-8, which MLflow, GDAL and ONNX Runtime cannot take."""
+    return isinstance(location, str | os.PathLike) and shown(location) != os.fspath(location)

@@ -12,6 +12,7 @@ from ownmark.errors import OutputError, UsageError
 from ownmark.media import buckets
 from ownmark.media.files import sha256_of, write_atomically
 from ownmark.media.models.files import SUFFIXES as MODEL_SUFFIXES
+from ownmark.media.sources import is_undecodable, shown
 from ownmark.registry.models import PREFIX, registered_name
 
 _MAX_FILE_NAME_BYTES = 255
@@ -30,6 +31,8 @@ def named(template: str, recipients: Sequence[str], fields: Mapping[str, str]) -
     for recipient in recipients:
         output = fill(template, {"to": recipient, **fields})
         output = os.path.expanduser(output)  # noqa: PTH111 (the path stays as it was typed)
+        if is_undecodable(output):  # the ledger could not record it
+            raise OutputError(f"{shown(output)} is not a UTF-8 name. Choose another --out.")
         if (other := taken.setdefault(_folded(output), recipient)) != recipient:
             raise OutputError(
                 f"{other} and {recipient} would share the output {output}. "
