@@ -75,7 +75,8 @@ class Case:
         with TemporaryDirectory() as scratch:
             staged = Path(scratch, "evidence.zip")
             bundle.write(staged, key, manifest, members)
-            if not (result := audit(staged, password=self.password)).valid:
+            result = audit(staged, alpha=finding.alpha, password=self.password)
+            if not result.valid:
                 raise BundleError(f"The evidence would fail its audit. {' '.join(result.faults)}")
             new = [copy for copy in shown if not ledger.count(Disclosure, copy_id=copy)]
             if new:

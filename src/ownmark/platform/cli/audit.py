@@ -13,6 +13,9 @@ def audit(
     suspect: Annotated[
         str | None, Option(help="Test this file or URL in place of the bundle's suspect.")
     ] = None,
+    alpha: Annotated[
+        float, Option(help="The chance of a false match that you accept, whatever the owner's.")
+    ] = 1e-9,
     roots: Annotated[
         str | None, Option(metavar="FILE", help="Timestamp authorities that you trust, in PEM.")
     ] = None,
@@ -36,10 +39,11 @@ def audit(
             bundle,
             owner=owner,
             suspect=suspect,
+            alpha=alpha,
             roots=roots,
             trust=trust,
             password=password,
             data=data,
         )
         terminal.result(result.to_dict(), result.summary)
-    raise Exit(0 if result.valid else 1)
+    raise Exit(result.exit_status)

@@ -4,28 +4,30 @@ import base64
 import hashlib
 import os
 from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from math import ceil, floor, log10
 from pathlib import Path
 from typing import Any
 
 from ownmark.errors import BundleError, OwnmarkError, StampError, UsageError, cause
 from ownmark.keys import KEY_BYTES, Key, PublicKey
-from ownmark.media.files import sha256_of
 from ownmark.registry import stamps
 from ownmark.schemes import SCHEMES
+from ownmark.significance import DEFAULT_ALPHA, check_alpha
 from ownmark.verifiers import suspects
 from ownmark.verifiers.evidence import bundle
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Opened, Papers
-from ownmark.verifiers.evidence.rescoring import Exhibit, Own, rescore
-from ownmark.verifiers.findings import Match
-
-_ROUNDING = 0.9  # another machine's arithmetic may reach only this share of the claimed power
+from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score
+from ownmark.verifiers.findings import WHOLE, Match
 
 
 @dataclass
 class Audit:
     bundle: str
+    alpha: float = DEFAULT_ALPHA  # the auditor's
     owner: str | None = None  # the signer's fingerprint
+    intact: bool = False  # whether every member is as it was signed
+    transcript_only: bool = False  # whether a match rests on answers that the accuser recorded
     matches: list[Match] = field(default_factory=list)  # as recomputed
     faults: list[str] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
@@ -37,18 +39,31 @@ class Audit:
     def valid(self) -> bool:
         return bool(self.matches) and not self.faults
 
+    @property
+    def exit_status(self) -> int:
+        if not self.valid:
+            return 1
+        return 3 if self.transcript_only else 0
+
     def to_dict(self) -> dict[str, Any]:
         return {"schema": 1, "valid": self.valid, **asdict(self)}
 
     @property
     def summary(self) -> str:
         if not self.valid:
-            return "\n  ".join([f"{self.bundle}: NOT valid", *self.faults])
+            intact = ["Its members are intact, as they were signed."] * self.intact
+            return "\n  ".join([f"{self.bundle}: NOT valid", *self.faults, *intact])
         lines = [f"{self.bundle}: valid"]
+        if self.transcript_only:
+            lines[0] += (
+                ", but its transcript is only the accuser's word. Repeat the test with --suspect."
+            )
+        derives = "If the transcript is true, derives" if self.transcript_only else "Derives"
         for match in self.matches:
+            where = "" if match.part == WHOLE else f", in {match.part}"
             lines.append(
-                f"  Derives from the copy of {match.source} issued to {match.recipient}; "
-                f"by chance, at most 1e{ceil(match.log10_p)}."
+                f"  {derives} from the copy of {match.source} ({match.name}) issued to "
+                f"{match.recipient}{where}; by chance, at most 1e{ceil(match.log10_p)}."
             )
         for title, items in (("Checked:", self.checked), ("Taken on trust:", self.trusted)):
             lines += [title, *(f"  - {each}" for each in dict.fromkeys(items))]
@@ -60,6 +75,7 @@ def audit(
     *,
     owner: str | None = None,
     suspect: Any = None,
+    alpha: float = DEFAULT_ALPHA,
     roots: str | os.PathLike[str] | None = None,
     trust: bool = False,
     password: str | None = None,
@@ -68,38 +84,45 @@ def audit(
     """Recompute a bundle's finding.
 
     `owner` is the fingerprint that must have signed it, `suspect` a file, URL or model to test in
-    place of the bundle's, and `roots` a PEM file of timestamp authorities. `data` is the owner's
-    images, which a suspect that was distilled is tested on.
+    place of the bundle's, and `roots` a PEM file of timestamp authorities. `alpha` is the bound
+    that each match must reach, whichever the owner used. `data` is the owner's images, which a
+    suspect that was distilled is tested on.
     """
-    result = Audit(os.fspath(path))
+    check_alpha(alpha)
+    result = Audit(os.fspath(path), alpha)
     try:
         certificates = None if roots is None else Path(roots).expanduser().read_bytes()
     except OSError as error:
         raise UsageError(f"--roots {roots} cannot be read: {error.strerror}.") from error
+    auditor = Auditor(alpha, suspect, certificates, trust, password, data)
     with bundle.opened(Path(path).expanduser()) as opened:
         result.faults += opened.faults
+        result.intact = not opened.faults
         if opened.owner:
             _check_signer(result, opened.owner, owner)
-        if result.faults or not opened.manifest:
+        if result.faults or not (manifest := opened.manifest):
             return result
-        manifest, own = opened.manifest, Own(suspect, trust, password, data)
         result.checked.append(f"All {len(manifest.members)} members are as they were signed.")
+        if len({claim.copy_id for claim in manifest.claims}) < len(manifest.claims):
+            result.faults.append(f"{bundle.MANIFEST} claims one copy twice.")
+            return result
         for claim in manifest.claims:
             try:
-                _check_claim(result, _exhibit(opened, manifest, claim), own, certificates)
+                _check_claim(result, _exhibit(opened, manifest, claim), auditor)
             except (BundleError, StampError) as error:
                 result.faults.append(str(error))
             except OwnmarkError:
                 raise
-            except (ValueError, LookupError, TypeError) as error:  # signed, but nonsense
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                # It is signed, but it is nonsense.
                 result.faults.append(f"{claim.member('')} cannot be used: {cause(error)}")
     if result.matches:
         result.log10_tries = -max(match.log10_p for match in result.matches)
         result.trusted += [
             f"That the owner did not try about 1e{floor(result.log10_tries)} keys, which is what "
             "forging this result by chance would take.",
-            f"That only {manifest.candidates:,} combinations of copy and reading could be tried.",
-            "That the copy went to its recipient. The owner holds it too, and could leak it.",
+            "That the copy went to its recipient, and that no other copy was made from it. The "
+            "owner holds it too, and could leak it.",
         ]
     return result
 
@@ -126,7 +149,11 @@ def _exhibit(opened: Opened, manifest: Manifest, claim: Claim) -> Exhibit:
     key = Key(bytes.fromhex(opened.path(key_file).read_text()))
     if len(key.secret) != KEY_BYTES or draw.id_of(key) != claim.copy_id:
         raise BundleError(f"{key_file} is not the key of copy {claim.copy_id}.")
-    if {draw.copy_id, issue.copy_id} != {claim.copy_id} or draw.recipient != issue.recipient:
+    # A timestamp covers only the draw, so the issue may say nothing else.
+    shared = {"copy_id", "recipient", "name", "source"}
+    agreed = draw.model_dump(include=shared) == issue.model_dump(include=shared)
+    same_kind = SCHEMES[draw.scheme].kind == SCHEMES[issue.scheme].kind
+    if not (draw.copy_id == claim.copy_id and agreed and same_kind):
         raise BundleError(f"{record} is not the record of copy {claim.copy_id}.")
     patterns = opened.path(f"patterns/{draw.patterns}").read_bytes()
     if hashlib.sha256(patterns).hexdigest() != draw.patterns:
@@ -134,40 +161,49 @@ def _exhibit(opened: Opened, manifest: Manifest, claim: Claim) -> Exhibit:
     return Exhibit(opened, manifest, claim, papers, key, patterns)
 
 
-def _check_claim(result: Audit, exhibit: Exhibit, own: Own, roots: bytes | None) -> None:
-    manifest, claim, issue = exhibit.manifest, exhibit.claim, exhibit.papers.issue
+def _check_claim(result: Audit, exhibit: Exhibit, auditor: Auditor) -> None:
+    copy, issue = exhibit.claim.copy_id, exhibit.papers.issue
     # The bits follow from the copy's key and the patterns' digest, so no pattern can suit them.
-    result.checked.append(
-        f"The key is that of copy {claim.copy_id}, and its patterns are recorded."
-    )
+    result.checked.append(f"The key is that of copy {copy}, and its patterns are recorded.")
     # The key must predate the leak, or it could have been chosen to fit.
-    _check_date(result, exhibit, roots)
-    # The recorded score is only a claim.
-    bound = rescore(exhibit, own)
-    tested = "The bundle's suspect" if own.suspect is None else suspects.describe(own.suspect)
-    if bound > log10(manifest.alpha):
-        raise BundleError(f"{tested} does not match copy {claim.copy_id}: log10 p is {bound:.1f}.")
-    if own.suspect is None and bound > _ROUNDING * claim.log10_p:
-        raise BundleError(
-            f"{bundle.MANIFEST} claims a log10 p of {claim.log10_p:.1f}, and it is {bound:.1f}."
-        )
-    result.matches.append(Match(issue.recipient, claim.copy_id, bound, issue.name))
-    result.checked.append(f"{tested} was scored anew against copy {claim.copy_id}.")
+    _check_date(result, exhibit, auditor.roots)
+    # The recorded score is only a claim. Each kind of asset has a module that scores it again.
+    kind = import_module(f"{__package__}.{SCHEMES[issue.scheme].kind}s")
+    score: Score = kind.rescore(exhibit, auditor)
+    # The threshold is the auditor's, and whatever the accuser could choose is counted.
+    bound = exhibit.corrected(score)
+    if auditor.suspect is not None:
+        tested = suspects.describe(auditor.suspect)
+    else:
+        tested = "The transcript" if score.from_transcript else "The bundle's suspect"
+    notes = [*score.checked, *filter(None, [score.left_out])]
+    if not bound <= log10(auditor.alpha):  # NaN fails too
+        short = f"log10 p is {bound:.1f}, and alpha is {auditor.alpha:g}."
+        raise BundleError(" ".join([f"{tested} does not match copy {copy}: {short}", *notes]))
+    as_claimed = auditor.suspect is None and not score.left_out
+    if as_claimed and not exhibit.bears_out_claim(score.bound):
+        claimed = f"claims a log10 p of {exhibit.claim.log10_p:.1f}"
+        raise BundleError(f"{bundle.MANIFEST} {claimed}, and it is {bound:.1f}.")
 
-    if own.suspect is None and manifest.suspect is None:
-        result.trusted.append("That the transcript is what the suspect gave. --suspect asks it.")
-    elif own.suspect is None:
+    where = {"part": score.part, "region": score.region, "share": score.share}
+    result.matches.append(Match.of(issue, bound, **where))
+    if score.from_transcript:
+        result.transcript_only = True
+        result.checked.append(f"The transcript agrees with copy {copy}. No suspect was asked.")
         result.trusted.append(
-            "That the bundle's suspect is the leak. --suspect tests your own file."
+            "That the transcript is what the suspect gave. The owner knows the right answers, and "
+            "could have written it. --suspect asks the model itself."
         )
-    if own.suspect is None and manifest.original:
-        same = sha256_of(exhibit.bundle.path(manifest.original)) == issue.source
-        result.trusted.append(
-            "That the original, which was subtracted, carries no mark. It is "
-            f"{'' if same else 'not '}the file that the copy was made from."
-        )
-    if SCHEMES[issue.scheme].kind == "image":
-        result.trusted.append("That it shows the picture that was marked. Compare them by eye.")
+    else:
+        result.checked.append(f"{tested} was scored anew against copy {copy}.")
+        if auditor.suspect is None:
+            result.trusted.append(
+                "That the bundle's suspect is the leak. --suspect tests your own file."
+            )
+    result.checked += notes
+    candidates = exhibit.candidates(score.readings)
+    counted = f"That only {candidates:,} combinations of copy and reading could be tried."
+    result.trusted += [*score.trusted, counted]
 
 
 def _check_date(result: Audit, exhibit: Exhibit, roots: bytes | None) -> None:

@@ -39,7 +39,8 @@ def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) ->
     # Every candidate is counted before any is scored, so no later choice can flatter the bound.
     # Layers count whether or not they can be read. So does a source whose input it does not take.
     counted = [t for t in targets if not suspect.remote or any(v.target is t for v in votes)]
-    rule = Rule(asked.alpha, sum(questioning.candidates(each, votes) for each in counted))
+    counts = (questioning.candidates(t, sum(v.target is t for v in votes)) for t in counted)
+    rule = Rule(asked.alpha, sum(counts))
     trials: list[Trial] = [*votes]
     lacking = [each.name for each in targets if asked.reserve and not each.layers.reserve]
     doubt = f"{lacking[0]} has no reserve, so it was not tested." if lacking else None

@@ -90,9 +90,10 @@ def plan(
     )
 
 
-def candidates(target: Target, votes: Sequence[VoteTrial]) -> int:
+def candidates(target: Target, forms: int) -> int:
+    """Count every copy under every layer, where the patterns are read in so many forms."""
     parts = target.header.parts
-    readings = sum(each.target is target for each in votes) * (1 + ("reserve" in parts))
+    readings = forms * (1 + ("reserve" in parts))
     return len(target.draws) * (readings * tried.PAIRINGS + len(parts.keys() - {"reserve"}))
 
 

@@ -9,8 +9,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.errors import BundleError
-from ownmark.media.classifier import Classifier
 from ownmark.schemes.trigger import reading as reader
 from ownmark.schemes.trigger.patterns import PatternSet, signs
 from ownmark.schemes.trigger.votes import NO_VOTE
@@ -154,27 +152,3 @@ def of_scores(target: Target, answers: NDArray[Any], rows: NDArray[np.intp]) -> 
     scores = target.layers.scores.read(answers, rows) if target.layers.scores else None
     record = {"rows": rows.tolist(), "answers": answers.tolist()}
     return None if scores is None else SoftTrial.of(target, "scores", scores, **record)
-
-
-def replay(transcript: bytes, target: Target) -> float:
-    """The bound that recorded answers give the target's first copy."""
-    recorded, layers = json.loads(transcript), target.layers
-    layer = recorded.get("layer", "triggers")
-    trial: Trial | None = None
-    if layer == "weights" and layers.weights:
-        trial = of_weights(target, np.array(recorded["scores_read"], np.float64))
-    elif layer == "scores" and layers.scores:
-        if recorded["rows"] != list(range(layers.scores.images)):  # a selection could be steered
-            raise BundleError("Evidence from scores needs every image that was marked with.")
-        trial = of_scores(target, np.array(recorded["answers"]), np.array(recorded["rows"]))
-    elif patterns := layers.reserve if layer == "reserve" else layers.working:
-        fit = reader.Fit(patterns.header.spec, 0, 1)
-        reading = reader.Reading(Classifier("The transcript", list), patterns, fit.spec, fit)
-        for answers in recorded["answers"]:
-            reading.record(np.array(answers))
-        stopped = recorded["sequential"] or len(reading.votes) < len(patterns.inputs)
-        trial = VoteTrial(target, layer, reading, labels_of(target, patterns), stopped)
-        trial.bounds = trial.history([trial.asked])[:, 0]
-    if trial is None:
-        raise BundleError(f"The transcript is of the layer {layer!r}, which the bundle lacks.")
-    return float(trial.bounds[0])

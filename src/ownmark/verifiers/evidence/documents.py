@@ -1,0 +1,113 @@
+"""Score a suspect document against one copy, from a bundle alone."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from math import comb, log10
+
+import numpy as np
+
+from ownmark.errors import BundleError
+from ownmark.media import forms
+from ownmark.media.pdf import opening
+from ownmark.schemes.font import informed, record
+from ownmark.schemes.font.bits import Code
+from ownmark.schemes.font.informed import Reading
+from ownmark.schemes.font.record import Index, Layout
+from ownmark.schemes.font.search import Library
+from ownmark.significance import score_bound
+from ownmark.verifiers import documents, pages
+from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score, opened_picture
+from ownmark.verifiers.findings import WHOLE
+
+_BLANK_PAGE = hashlib.sha256().hexdigest()
+
+
+def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
+    recorded = record.unpacked(record.Manifest, exhibit.patterns).pages
+    index, layout = _shown_pages(exhibit, recorded)
+    shown = int(np.count_nonzero(np.diff(index.pages)))
+    total = sum(digest != _BLANK_PAGE for digest in recorded)
+    trials, readings, paged = _trials(exhibit, auditor, Library([index], lambda _: layout))
+    bounds = [
+        float(score_bound(Code(slots).signs(exhibit.key, exhibit.papers.draw.patterns), scores))
+        for slots, scores in map(informed.summed, trials)
+    ]
+    choices = log10_page_choices(shown, total)
+    counted = (
+        f"The owner chose {shown} of the document's {total} pages for copy "
+        f"{exhibit.claim.copy_id}. Counting that choice weakens the bound by 1e{choices:.0f}."
+    )
+    return Score(
+        min(bounds, default=0),
+        readings,
+        choices,
+        part=_part(trials[int(np.argmin(bounds))]) if trials and paged else WHOLE,
+        checked=(counted,) if shown < total else (),
+    )
+
+
+def log10_page_choices(shown: int, total: int) -> float:
+    """Return what the bound must be multiplied by, where the accuser shows only some pages.
+
+    Alpha is shared out over every set of pages. Half goes to the whole document. Of the other
+    half, the sets of k pages get 1 / (k (k + 1)) in equal parts, which sums to less than 1.
+    """
+    if shown == total:
+        return log10(min(total, 2))
+    return log10(2 * shown * (shown + 1) * comb(total, shown))
+
+
+def _shown_pages(exhibit: Exhibit, recorded: Sequence[str]) -> tuple[Index, Layout]:
+    member = exhibit.claim.member("pages")
+    extract = exhibit.bundle.path(member).read_bytes()
+    index, layout = record.unpacked(Index, extract), record.unpacked(Layout, extract)
+    if not (record.well_formed(index, layout) and len(index.shapes)):
+        raise BundleError(f"{member} is not a set of pages.")
+    for page in np.flatnonzero(np.diff(index.pages)).tolist():
+        if record.page_digest(index, layout, page) != recorded[page]:
+            raise BundleError(f"Page {page + 1} in {member} is not the page that was recorded.")
+    return with_canonical_shapes(index, layout)
+
+
+def with_canonical_shapes(index: Index, layout: Layout) -> tuple[Index, Layout]:
+    """Number the shapes by their content, merge equal ones, and drop those that no glyph has.
+
+    A page's digest leaves the numbering open, and the reader fits a bias to each shape. An accuser
+    who split one shape into several, by the copy's bits, could steer the scores.
+    """
+    used, of_glyph = np.unique(index.shapes, return_inverse=True)
+    columns = index.digests, index.signatures, layout.windows
+    contents = (b"".join(each[n].tobytes() for each in columns) + layout.ink(n) for n in used)
+    digests = np.array([hashlib.sha256(each).hexdigest() for each in contents])
+    _, first, numbers = np.unique(digests, return_index=True, return_inverse=True)
+    kept, shapes = used[first], numbers[of_glyph].astype(np.int32)
+    inks = [layout.ink(each) for each in kept]
+    ends = np.cumsum([len(each) for each in inks])
+    return (
+        Index(shapes, index.pages, index.signatures[kept], index.digests[kept]),
+        Layout(layout.matrices, layout.slots, layout.windows[kept], ends, b"".join(inks)),
+    )
+
+
+def _trials(
+    exhibit: Exhibit, auditor: Auditor, library: Library
+) -> tuple[list[list[Reading]], int, bool]:
+    """Return the groups of readings to score, how many to count, and whether it has pages."""
+    path = exhibit.suspect_file(auditor)
+    with ExitStack() as stack:
+        if paged := forms.is_document(path):
+            content = opening.content_of(path, path.name)
+            intact = hashlib.sha256(content).hexdigest() == exhibit.papers.issue.sha256
+            opened = pages.of_pdf(content, path.name, auditor.password, intact)
+            suspect = stack.enter_context(opened)
+        else:
+            suspect = pages.of_picture(stack.enter_context(opened_picture(path)), path.name)
+        trials = documents.trials(documents.read(library, suspect)[0])[0]
+    # The issued file's digest is the accuser's word, and chooses one of two places to stop.
+    return trials, max(len(trials), 1) * (2 if paged else 1), paged
+
+
+def _part(readings: Sequence[Reading]) -> str:
+    numbers = sorted({each.picture + 1 for each in readings})
+    return f"page{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
