@@ -1,8 +1,9 @@
-"""Progress reports, which stay silent unless the caller asks to see them."""
+"""Progress reports, which stay silent unless the caller asks to see them, and cancellation."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
@@ -15,6 +16,7 @@ class Display(Protocol):
 
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 
 
 @contextmanager
@@ -28,7 +30,19 @@ def shown_on(display: Display) -> Iterator[None]:
 
 def track(steps: Sequence[T], label: str) -> Iterator[T]:
     display = _display.get()
-    return display.track(steps, label) if display else iter(steps)
+    for step in display.track(steps, label) if display else steps:
+        check_cancelled()
+        yield step
+
+
+def cancel_on(event: Event) -> None:
+    """Ctrl-C reaches only the main thread. Once `event` is set, this one stops at its next step."""
+    _cancelled.set(event)
+
+
+def check_cancelled() -> None:
+    if (event := _cancelled.get()) and event.is_set():
+        raise KeyboardInterrupt
 
 
 def note(text: str) -> None:

@@ -6,31 +6,35 @@ Run as a module, this file is that child. Arrays go both ways as .npy, never as 
 import io
 import json
 import os
-import select
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from ownmark.errors import InputRejectedError, ModelError, OwnmarkError, QueryError, cause
 from ownmark.media.classifier import Classifier
-from ownmark.media.inputs import frame_of, is_frame, rows_of
+from ownmark.media.inputs import Batch, frame_of, is_frame, rows_of
+from ownmark.media.limited import serving
+from ownmark.media.limited.process import Budget, Process
+from ownmark.media.models.limits import bounded, limits_for
 
-SECONDS = 120
-"""To load, and for each batch."""
+IMPORT_SECONDS = 75
+"""Loading may take this much longer than a batch, since it imports the model's framework."""
 
 _MAX_ANSWER_BYTES = 32 << 20
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives")
 _MAX_MATRICES = 2000
-_READY, _ANSWER, _WEIGHTS, _REJECTED, _FAILED = b"R", b"A", b"W", b"X", b"F"
+_WRITABLE = ("/tmp", "/dev")
+_LOAD, _ANSWER, _WEIGHTS, _REJECTED, _FAILED = b"L", b"A", b"W", b"X", b"F"
 
 
 @cache
@@ -46,54 +50,65 @@ def unavailable() -> str | None:
     )
 
 
+class _Sandbox(Process):
+    def memory(self) -> int:
+        """Of every process inside, and of the files that they wrote, which are held in memory."""
+        resident = written = 0
+        with suppress(psutil.Error):
+            for each in psutil.Process(self.pid).children(recursive=True):
+                with suppress(psutil.Error, OSError):
+                    resident += each.memory_info().rss
+                    written = max(written, _bytes_written(each.pid))
+        return resident + written
+
+
 @contextmanager
 def loaded(path: Path, name: str, hidden: Sequence[Path]) -> Iterator[Classifier]:
     """`hidden` are folders to mask, should they lie inside Python's or the system's."""
-    command = [*_command([path.resolve()], hidden), "-m", __name__, str(path.resolve()), name]
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, **pipes) as child:
-        assert child.stdin and child.stdout
-        asked, told = child.stdin, child.stdout
-        os.set_blocking(asked.fileno(), False)
+    limits = limits_for(path)
+    child = _Sandbox(
+        [*_command([path.resolve()], hidden), "-m", __name__, str(path.resolve()), name]
+    )
+    budget = Budget(name, limits)
 
-        def exchange(request: bytes) -> bytes:
-            deadline = time.monotonic() + SECONDS
+    def exchange(kind: bytes, body: bytes = b"", budget: Budget = budget) -> bytes:
+        reply = bytes(child.exchange(kind + body, budget, _MAX_ANSWER_BYTES + 1))
+        if reply[:1] == _REJECTED:
+            raise InputRejectedError(reply[1:400].decode(errors="replace"))
+        if reply[:1] == _FAILED and kind != _LOAD:  # its own words could spell out the patterns
+            raise QueryError(f"{name} does not answer as a classifier does.")
+        if reply[:1] == _FAILED:
+            raise ModelError(reply[1:400].decode(errors="replace"))
+        return reply[1:]
+
+    def matrices() -> Iterator[NDArray[Any]]:
+        for _ in range(_MAX_MATRICES):
+            if not (body := exchange(_WEIGHTS)):
+                return
             try:
-                _send(asked, request, deadline)
-                head = _receive(told, 5, deadline)
-                if (size := int.from_bytes(head[1:])) > _MAX_ANSWER_BYTES:
-                    raise QueryError(f"{name} answered with more than any classifier needs.")
-                body = _receive(told, size, deadline)
-            except TimeoutError as error:
-                raise QueryError(f"{name} did not answer within {SECONDS} seconds.") from error
-            except (EOFError, OSError) as error:
-                raise QueryError(f"{name} crashed in its sandbox.") from error
-            if head[:1] == _REJECTED:
-                raise InputRejectedError(body[:400].decode(errors="replace"))
-            if head[:1] == _FAILED and request:  # its own words could spell out the patterns
-                raise QueryError(f"{name} does not answer as a classifier does.")
-            if head[:1] == _FAILED:
-                raise ModelError(body[:400].decode(errors="replace"))
-            return body
+                yield np.load(io.BytesIO(body)).astype(np.float32, casting="same_kind")
+            except (ValueError, TypeError, EOFError, AttributeError, MemoryError) as error:
+                raise budget.crashed() from error
 
-        def matrices() -> Iterator[NDArray[Any]]:
-            for _ in range(_MAX_MATRICES):
-                if not (body := exchange(_framed(_WEIGHTS, b""))):
-                    return
-                try:
-                    yield np.load(io.BytesIO(body)).astype(np.float32)
-                except (ValueError, TypeError, EOFError, AttributeError) as error:
-                    raise QueryError(f"{name} crashed in its sandbox.") from error
+    def predict(batch: Batch) -> Any:
+        return np.load(io.BytesIO(exchange(_ANSWER, _saved(batch))))
 
-        try:
-            yield Classifier(
-                name,
-                lambda batch: np.load(io.BytesIO(exchange(_framed(_ANSWER, _saved(batch))))),
-                _shape(exchange(b""), name),
-                weights=matrices,
-            )
-        finally:
-            child.kill()
+    try:
+        loading = Budget(name, replace(limits, seconds=limits.seconds + IMPORT_SECONDS))
+        shape = _shape(exchange(_LOAD, budget=loading), budget)
+        yield bounded(Classifier(name, predict, shape, weights=matrices), limits)
+    finally:
+        child.stop()
+
+
+def _bytes_written(pid: int) -> int:
+    """A sandbox's own folders are on devices of their own, unlike those that it starts from."""
+    folders = [each for each in _WRITABLE if _device(f"/proc/{pid}/root{each}") != _device(each)]
+    return sum(shutil.disk_usage(f"/proc/{pid}/root{each}").used for each in folders)
+
+
+def _device(folder: str) -> int:
+    return Path(folder).stat().st_dev
 
 
 def _command(shown: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
@@ -109,6 +124,8 @@ def _command(shown: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
         command += ["--tmpfs", str(secret)]
     for path in shown:
         command += ["--ro-bind", str(path), str(path)]
+    for folder in ("/", *map(str, hidden)):
+        command += ["--remount-ro", folder]
     variables = {"HOME": "/tmp", "USER": "nobody", "MLFLOW_DISABLE_TELEMETRY": "true"}
     variables["PYTHONPATH"] = os.pathsep.join([str(package.parent), *libraries])
     for variable in variables.items():
@@ -116,35 +133,12 @@ def _command(shown: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
     return [*command, "--chdir", "/tmp", sys.executable]
 
 
-def _shape(told: bytes, name: str) -> tuple[int | None, ...] | None:
+def _shape(told: bytes, budget: Budget) -> tuple[int | None, ...] | None:
     try:
         sizes = json.loads(told)
         return sizes and tuple(None if each is None else int(each) for each in sizes[:8])
     except (ValueError, TypeError, LookupError) as error:
-        raise QueryError(f"{name} crashed in its sandbox.") from error
-
-
-def _send(pipe: IO[bytes], content: bytes, deadline: float) -> None:
-    left = memoryview(content)
-    while left:
-        if not select.select([], [pipe], [], max(deadline - time.monotonic(), 0))[1]:
-            raise TimeoutError
-        left = left[os.write(pipe.fileno(), left) :]
-
-
-def _receive(pipe: IO[bytes], size: int, deadline: float) -> bytes:
-    content = bytearray()
-    while len(content) < size:
-        if not select.select([pipe], [], [], max(deadline - time.monotonic(), 0))[0]:
-            raise TimeoutError
-        if not (more := os.read(pipe.fileno(), size - len(content))):
-            raise EOFError
-        content += more
-    return bytes(content)
-
-
-def _framed(kind: bytes, body: bytes) -> bytes:
-    return kind + len(body).to_bytes(4) + body
+        raise budget.crashed() from error
 
 
 def _saved(array: Any) -> bytes:
@@ -160,30 +154,25 @@ def _sendable(model: Classifier) -> Iterator[bytes]:
 def _serve(path: Path, name: str) -> None:
     from ownmark.media.models.files import ModelFile
 
-    out = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what the model prints is no answer
+    model = cache(lambda: ModelFile.inspect(path, name).classifier())
+    matrices = cache(lambda: _sendable(model()))
 
-    def tell(kind: bytes, body: bytes) -> None:
-        out.write(_framed(kind, body))
-        out.flush()
-
-    try:
-        model = ModelFile.inspect(path, name).classifier()
-        tell(_READY, json.dumps(model.shape and list(model.shape)).encode())
-        matrices = _sendable(model)
-        while head := sys.stdin.buffer.read(5):
-            if head[:1] == _WEIGHTS:
-                tell(_WEIGHTS, next(matrices, b""))
-                continue
-            batch = np.load(io.BytesIO(sys.stdin.buffer.read(int.from_bytes(head[1:]))))
+    def answer(request: bytes) -> bytes:
+        try:
+            if request[:1] == _LOAD:
+                return _ANSWER + json.dumps((shape := model().shape) and list(shape)).encode()
+            if request[:1] == _WEIGHTS:
+                return _ANSWER + next(matrices(), b"")
+            batch = np.load(io.BytesIO(request[1:]))
             batch = frame_of(batch) if batch.dtype.names else batch
-            try:
-                tell(_ANSWER, _saved(model.answer(batch, len(batch))))
-            except InputRejectedError as error:
-                tell(_REJECTED, str(error).encode())
-    except Exception as error:
-        reason = error if isinstance(error, OwnmarkError) else f"{name} failed: {cause(error)}"
-        tell(_FAILED, str(reason).encode())
+            return _ANSWER + _saved(model().answer(batch, len(batch)))
+        except InputRejectedError as error:
+            return _REJECTED + str(error).encode()
+        except Exception as error:
+            reason = error if isinstance(error, OwnmarkError) else f"{name} failed: {cause(error)}"
+            return _FAILED + str(reason).encode()
+
+    serving.serve(answer)
 
 
 if __name__ == "__main__":

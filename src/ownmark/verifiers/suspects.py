@@ -100,7 +100,8 @@ def from_file(
     safe = not file.danger or bool(loading.factory and file.form in ("pickle", "joblib"))
     confined = loading.sandbox and not loading.factory and not sandboxes.unavailable()
     if loading.trust or (safe and not confined):
-        yield Suspect(file.classifier(loading.factory), digest)
+        with file.as_suspect(loading.factory) as classifier:
+            yield Suspect(classifier, digest)
     elif known(digest):
         # Load a private copy, so that the bytes which were checked are the bytes which run.
         with TemporaryDirectory() as scratch:

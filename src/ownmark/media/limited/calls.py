@@ -63,7 +63,6 @@ class Session:
     def __init__(self, name: str, limits: Limits) -> None:
         self._budget, self._child = Budget(name, limits), _idle_or_new()
         self._lock = threading.Lock()
-        self._failure: OwnmarkError | None = None
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function(held, *arguments)`, where `held` is what `holding` opened."""
@@ -73,13 +72,7 @@ class Session:
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
         request = pickle.dumps((function, arguments), protocol=5)
         with self._lock:
-            if self._failure:
-                raise self._failure
-            try:
-                reply = self._child.exchange(request, self._budget, self._budget.limits.memory)
-            except OwnmarkError as failure:
-                self._failure = failure
-                raise
+            reply = self._child.exchange(request, self._budget, self._budget.limits.memory)
         result: T
         result, error = pickle.loads(reply)
         if isinstance(error, MemoryError):
@@ -90,9 +83,8 @@ class Session:
 
     def close(self) -> None:
         with suppress(OwnmarkError):
-            if self._child.running:
-                self.run(serving.release)
-        self._failure = OwnmarkError(f"{self._budget.name} is closed.")
+            self.run(serving.release)
+        self._budget.failure = OwnmarkError(f"{self._budget.name} is closed.")
         child = self._child
         if child.running and child.memory() <= _MOST_IDLE_BYTES and len(_idle) < _MOST_IDLE:
             _idle.append(child)

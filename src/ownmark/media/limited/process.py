@@ -10,17 +10,13 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
-from threading import Event
 
 import psutil
 
+from ownmark import progress
 from ownmark.errors import OwnmarkError
 from ownmark.media.limited.serving import HEADER_BYTES
-
-cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
-"""Ctrl-C reaches only the main thread. Another thread stops waiting when this event is set."""
 
 _POLL_SECONDS = 0.05
 
@@ -42,6 +38,7 @@ class Budget:
     name: str
     limits: Limits
     spent: float = 0
+    failure: OwnmarkError | None = None
 
     def exceeded(self, limit: str) -> OwnmarkError:
         return self.limits.error(f"{self.name} is past the limit of {limit}.")
@@ -73,7 +70,8 @@ class Process:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
-        self._measured = psutil.Process(self._popen.pid)
+        self.pid = self._popen.pid
+        self._measured_at = time.monotonic()
 
     @property
     def running(self) -> bool:
@@ -82,7 +80,7 @@ class Process:
     def memory(self) -> int:
         """In bytes."""
         with suppress(psutil.NoSuchProcess):
-            return int(self._measured.memory_info().rss)
+            return int(psutil.Process(self.pid).memory_info().rss)
         return 0
 
     def stop(self) -> None:
@@ -91,7 +89,9 @@ class Process:
         self.socket.close()
 
     def exchange(self, request: bytes, budget: Budget, most_bytes: int) -> bytearray:
-        """Whatever goes wrong, Ctrl-C included, the child is stopped."""
+        """Whatever goes wrong, Ctrl-C included, the child is stopped, and later calls fail too."""
+        if budget.failure:
+            raise budget.failure
         wait = self._waiter(budget)
         try:
             self._send(len(request).to_bytes(HEADER_BYTES), wait)
@@ -101,31 +101,30 @@ class Process:
             return self._receive(size, wait)
         except BaseException as error:
             self.stop()
+            budget.failure = error if isinstance(error, OwnmarkError) else budget.crashed()
             if isinstance(error, EOFError | OSError):
-                raise budget.crashed() from None
+                raise budget.failure from None
             raise
 
     def _waiter(self, budget: Budget) -> Callable[[int], None]:
         """A function that waits for an event of the socket, and meanwhile enforces the limits."""
         limits, started, last = budget.limits, budget.spent, time.monotonic()
-        measured_at, cancellation = -1.0, cancelled.get()
 
         def wait(event: int) -> None:
-            nonlocal last, measured_at
+            nonlocal last
             (poll := select.poll()).register(self.socket, event)
             ready = False
             while not ready:
                 ready, now = bool(poll.poll(_POLL_SECONDS * 1000)), time.monotonic()
                 budget.spent += min(now - last, 1)  # a longer gap means that we were suspended
                 last = now
-                if cancellation and cancellation.is_set():
-                    raise OwnmarkError("The batch was stopped.")
+                progress.check_cancelled()
                 if budget.spent - started > limits.seconds:
                     raise budget.exceeded(f"{limits.seconds:,.0f} seconds for one step")
                 if budget.spent > limits.total_seconds:
                     raise budget.exceeded(f"{limits.total_seconds:,.0f} seconds in all")
-                if now - measured_at >= _POLL_SECONDS:
-                    measured_at = now
+                if now - self._measured_at >= _POLL_SECONDS:
+                    self._measured_at = now
                     if self.memory() > limits.memory:
                         raise budget.out_of_memory()
 

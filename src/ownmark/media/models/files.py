@@ -15,8 +15,10 @@ import yaml
 from ownmark.errors import ModelError, OwnmarkError, cause, require
 from ownmark.media.classifier import Classifier
 from ownmark.media.inputs import Batch, is_frame
+from ownmark.media.limited import calls
 from ownmark.media.models import live
 from ownmark.media.models.base import Model
+from ownmark.media.models.limits import bounded, limits_for
 
 _PICKLES = (".pkl", ".pickle", ".joblib")
 SUFFIXES = (
@@ -87,7 +89,8 @@ class ModelFile:
     def model(self, factory: str | None = None) -> Model:
         if self.form in ("onnx", "pyfunc"):
             if self.form == "onnx":
-                self.classifier()  # whatever is not recognised lands here, so say if it is corrupt
+                with self.as_suspect():
+                    pass  # whatever is not recognised lands here, so say if it is corrupt
             raise ModelError(
                 f"{self.name} only answers queries, and cannot be trained to hold a mark. "
                 "Mark the torch, Keras or scikit-learn model that it came from."
@@ -115,6 +118,18 @@ class ModelFile:
         if self.form in ("pyfunc", "mlflow.tensorflow"):  # the second may be a bare SavedModel
             return self._pyfunc()
         return self.model(factory).classifier()
+
+    @contextmanager
+    def as_suspect(self, factory: str | None = None) -> Iterator[Classifier]:
+        """An ONNX graph runs under limits. Any other form runs code that the user trusts."""
+        if self.form != "onnx":
+            yield self.classifier(factory)
+            return
+        from ownmark.media.models import onnx_models
+
+        limits = limits_for(self.path)
+        with onnx_models.limited(self.path, self.name, limits) as model:
+            yield bounded(model, limits)
 
     def _read(self, factory: str | None) -> object:
         if factory or self.form in ("pickle", "pt2", "torchscript"):
@@ -178,6 +193,9 @@ def _form(path: Path, name: str) -> str:
     if head.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
             members = {Path(member).name for member in archive.namelist()}
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > (most := limits_for(path).memory):
+            raise ModelError(f"{name} is past the limit of {most >> 20:,} MiB when unpacked.")
         return next((form for each, form in _FORM_OF_MEMBER.items() if each in members), "pickle")
     if head[8:10] == b'{"':
         return "safetensors"
@@ -197,10 +215,13 @@ def _inspect_folder(path: Path, name: str) -> ModelFile:
     if not (path / MANIFEST).exists():
         return ModelFile(path, name, "hub")
     try:
-        manifest: dict[str, Any] = yaml.safe_load((path / MANIFEST).read_bytes())
+        # A few lines of YAML can refer to each other until they fill any memory.
+        text, limits = (path / MANIFEST).read_bytes(), limits_for(path / MANIFEST)
+        manifest: dict[str, Any] = calls.call(name, limits, yaml.safe_load, text)
         flavors = manifest["flavors"]
         listed = (manifest.get("metadata") or {}).get("classes")
-        classes = tuple(map(str, listed)) if isinstance(listed, list) else None
+        flat = isinstance(listed, list) and not any(isinstance(c, list | dict) for c in listed)
+        classes = tuple(map(str, listed or ())) if flat else None
         if "onnx" in flavors:
             # The graph is read directly, so code that the folder brings along never runs.
             graph = (path / flavors["onnx"]["data"]).resolve()

@@ -1,7 +1,8 @@
-"""ONNX files, which hold no code and so are safe to take from a stranger."""
+"""ONNX files. They hold no code, but a graph can still loop forever or ask for any memory."""
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,10 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from ownmark.errors import ModelError, cause
-from ownmark.media.classifier import Classifier, refuse_detector
-from ownmark.media.inputs import Batch, is_frame, rows_of
+from ownmark.media.classifier import Classifier, main_output, refuse_detector
+from ownmark.media.inputs import Batch, Shape, is_frame, rows_of
+from ownmark.media.limited import calls
+from ownmark.media.limited.process import Limits
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -26,7 +29,20 @@ _COLUMN_TYPES = {"tensor(int64)": np.int64, "tensor(bool)": bool, "tensor(string
 _COLUMN_TYPES |= _VALUE_TYPES
 
 
+@contextmanager
+def limited(path: Path, name: str, limits: Limits) -> Iterator[Classifier]:
+    """A stranger's model, which runs in a child process until the block ends."""
+    with calls.holding(name, limits, load, path.absolute(), name) as model:
+        yield Classifier(
+            name,
+            lambda batch: model.call(_predict, batch),
+            model.call(_shape),
+            weights=lambda: model.call(_weights),
+        )
+
+
 def load(path: Path, name: str) -> Classifier:
+    """In this process, and so only for a model that Ownmark wrote."""
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -61,16 +77,33 @@ def load(path: Path, name: str) -> Classifier:
 def finish(proto: "ModelProto", path: Path, classes: tuple[str, ...] | None) -> None:
     import onnx
 
+    without_traces(proto)
     if classes:
         proto.metadata_props.add(key="classes", value=json.dumps(classes))
-    onnx.save(without_traces(proto), path)
+    onnx.save(proto, path)
 
 
-def without_traces(proto: "ModelProto") -> "ModelProto":
-    """An exporter notes stack traces, with the owner's paths and code."""
-    for part in (proto.graph, *proto.graph.node):
-        del part.metadata_props[:]
-    return proto
+def without_traces(part: Any) -> Any:
+    """An exporter notes stack traces, with the owner's paths and code, at any depth of a graph."""
+    for field, value in part.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            part.ClearField(field.name)
+        elif field.message_type and field.name not in ("type", "initializer"):
+            for each in [value] if hasattr(value, "ListFields") else value:
+                without_traces(each)
+    return part
+
+
+def _predict(model: Classifier, batch: Batch) -> Any:
+    return main_output(model.predict(batch), model.name)
+
+
+def _shape(model: Classifier) -> Shape | None:
+    return model.shape
+
+
+def _weights(model: Classifier) -> list[NDArray[Any]]:
+    return list(model.weights() if model.weights else ())
 
 
 def _whole(wanted: Any, batch: Batch) -> dict[str, NDArray[Any]]:

@@ -1,9 +1,10 @@
 """Open a PDF, and refuse early what would hang, or what marking would spoil."""
 
 import io
+import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,20 @@ import pikepdf
 from pikepdf import Dictionary, Pdf, Stream
 
 from ownmark.errors import DataError, PasswordError, cause
+from ownmark.media.limited import calls
+from ownmark.media.pdf.limits import limits_for
 
 MAX_BYTES = 1 << 30
 MAX_PAGES = 5000
 MAX_NESTING = 32
 MAX_PAGE_BYTES = 128 << 20
 """Of drawing instructions, with each form counted as often as it is drawn."""
+
+MAX_FONT_BYTES = MAX_PAGE_BYTES
+
+_DAMAGE = (pikepdf.PdfError, pikepdf.DataDecodingError, zlib.error)
+_LARGE_PAGE_BYTES = 2 << 20
+_FONT_STREAMS = ("/FontFile", "/FontFile2", "/FontFile3", "/CIDToGIDMap", "/Encoding")
 
 Node = Any
 """Any object of a PDF. What a file really holds under a key is known only when it is read."""
@@ -45,9 +54,29 @@ def opened(content: bytes, name: str, password: str | None) -> Iterator[Pdf]:
             if password
             else f"{name} is encrypted. Give its --password, or set OWNMARK_PASSWORD."
         ) from None
-    except (pikepdf.PdfError, pikepdf.DataDecodingError, zlib.error) as error:
+    except _DAMAGE as error:
         detail = cause(error).rpartition(">")[2].lstrip(": ")  # it names a stream in memory
         raise DataError(f"{name} is damaged, or is not a PDF: {detail}") from error
+
+
+def checked(
+    content: bytes, name: str, password: str | None, *, markable: bool = False
+) -> str | None:
+    """Refuse a PDF that is past a limit, or cannot be marked. Return the password, if it needs one.
+
+    Even opening a PDF unpacks streams, so this comes first, and runs under limits.
+    """
+    return calls.call(name, limits_for(content), _check, content, name, password, markable)
+
+
+def _check(content: bytes, name: str, password: str | None, markable: bool) -> str | None:
+    password = password_needed(content, name, password)
+    with opened(content, name, password) as pdf:
+        drawings = check_limits(pdf, name)
+        if markable:
+            check_markable(pdf, content, name)
+            _check_unpacking(pdf, drawings, name, limits_for(content).memory // 2)
+    return password
 
 
 def password_needed(content: bytes, name: str, given: str | None) -> str | None:
@@ -59,15 +88,18 @@ def password_needed(content: bytes, name: str, given: str | None) -> str | None:
         return given
 
 
-def check_limits(pdf: Pdf, name: str) -> None:
+def check_limits(pdf: Pdf, name: str) -> list[tuple[Node, int]]:
+    """Return each page and form, with the bytes of its own instructions."""
     if not 0 < (count := len(pdf.pages)) <= MAX_PAGES:
         raise DataError(f"{name} has {count:,} pages. A document may have 1 to {MAX_PAGES:,}.")
     known: dict[tuple[int, int], tuple[int, int]] = {}
+    drawings: list[tuple[Node, int]] = []
 
     def measure(owner: Node, resources: Node, depth: int) -> tuple[int, int]:
         """Its bytes of instructions, and how deep its forms go."""
         if depth <= MAX_NESTING and owner.objgen not in known:
             size, below = sum(map(_decoded_size, _streams(owner))), 0
+            drawings.append((owner, size))
             if size <= MAX_PAGE_BYTES and entry(resources, "/XObject"):
                 for call in instructions(owner, "Do"):
                     if (form := form_called(call.operands, resources)) is not None:
@@ -84,6 +116,7 @@ def check_limits(pdf: Pdf, name: str) -> None:
                 f"Page {number} of {name} is past the limit of {MAX_PAGE_BYTES >> 20} MiB of "
                 "drawing instructions."
             )
+    return drawings
 
 
 def check_markable(pdf: Pdf, content: bytes, name: str) -> None:
@@ -97,6 +130,41 @@ def check_markable(pdf: Pdf, content: bytes, name: str) -> None:
         )
     if pdf.Root.get("/NeedsRendering"):
         raise DataError(f"{name} is an XFA form, which a viewer typesets anew. Print it to PDF.")
+
+
+def _check_unpacking(pdf: Pdf, drawings: list[tuple[Node, int]], name: str, most: int) -> None:
+    """Marking unpacks these in its own process, so whatever would exhaust it must fail here."""
+    fonts = {each.objgen: each for owner in pdf.objects for each in _font_streams(owner)}
+    sizes = []
+    for font in fonts.values():
+        with suppress(*_DAMAGE):  # a damaged font is left alone, and the others are marked
+            sizes.append(_decoded_size(font))
+    if max(sizes, default=0) > MAX_FONT_BYTES:
+        raise DataError(f"{name} is past the limit of {MAX_FONT_BYTES >> 20} MiB for one font.")
+    if sum(sizes) + sum(size for _, size in drawings) > most:
+        raise DataError(
+            f"{name} is past the limit of {most >> 20:,} MiB of fonts and drawing instructions."
+        )
+    for owner, size in drawings:
+        if size > _LARGE_PAGE_BYTES:
+            instructions(owner)
+    with Path(os.devnull).open("wb") as nowhere:
+        pdf.save(nowhere)
+
+
+def _font_streams(owner: Node) -> Iterator[Stream]:
+    """Those that this object refers to, itself or through the objects written inside it."""
+    if isinstance(owner, Dictionary | Stream):
+        members = list(owner.items())
+    elif isinstance(owner, pikepdf.Array):
+        members = [("", each) for each in owner.as_list()]
+    else:
+        return
+    for key, member in members:
+        if key in _FONT_STREAMS and isinstance(member, Stream):
+            yield member
+        elif isinstance(member, pikepdf.Object) and not member.is_indirect:
+            yield from _font_streams(member)
 
 
 def instructions(owner: Node, operators: str = "") -> list[Node]:

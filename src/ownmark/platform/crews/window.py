@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from threading import Event
 from typing import TypeVar
 
 from ownmark import progress
@@ -15,6 +16,8 @@ R = TypeVar("R")
 
 _MOST_THREADS = 2048
 _BYTES_A_WORKER = 256 << 20
+_STOPPING_SECONDS = 5
+"""A job in one long library call cannot be cancelled, and must not keep its caller for longer."""
 
 
 def each_file(
@@ -41,18 +44,21 @@ def in_order(
     """Those under way weigh `width` at most. `stop` cuts them short if the caller leaves early."""
     flying: deque[tuple[Future[R], int]] = deque()
     load = 0
-    with ThreadPoolExecutor(width) as threads:
-        try:
-            for item in items:
-                flying.append((threads.submit(job, item), weight(item)))
-                load += flying[-1][1]
-                while flying and (load >= width or flying[0][0].done()):
-                    result, load = flying[0][0].result(), load - flying.popleft()[1]
-                    yield result
-            while flying:
-                result, _ = flying[0][0].result(), flying.popleft()
+    cancelled = Event()
+    threads = ThreadPoolExecutor(width, initializer=progress.cancel_on, initargs=(cancelled,))
+    try:
+        for item in items:
+            flying.append((threads.submit(job, item), weight(item)))
+            load += flying[-1][1]
+            while flying and (load >= width or flying[0][0].done()):
+                result, load = flying[0][0].result(), load - flying.popleft()[1]
                 yield result
-        finally:
-            if flying and stop:
-                stop()
-            threads.shutdown(cancel_futures=True)
+        while flying:
+            result, _ = flying[0][0].result(), flying.popleft()
+            yield result
+    finally:
+        cancelled.set()
+        threads.shutdown(wait=False, cancel_futures=True)
+        if flying and stop:
+            stop()
+        wait([each for each, _ in flying if not each.cancelled()], _STOPPING_SECONDS)
