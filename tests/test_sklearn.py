@@ -117,13 +117,13 @@ def test_an_estimator_is_one_source_however_it_is_stored_or_used(model, tmp_path
     assert sklearn_parts.digest(source.fit(*split(customers()[1:]))) != first
 
 
-def test_later_copies_of_a_forest_share_the_first_ones_patterns(forest, vault, tmp_path):
+def test_a_forest_is_one_source_from_call_to_call(forest, vault, tmp_path):
     joblib.dump(forest, file := tmp_path / "churn.joblib")
     how = {"name": "churn", "data": customers(), "target": TARGET, "out": tmp_path / "{to}.pkl"}
     (first,), (second,) = vault.mark(forest, "a", **how), vault.mark(file, "b", **how)
     assert vault.mark(forest, "a", force=True, **how)[0].copy == first.copy
     finding = vault.verify(second.output)
-    assert named(finding) == ["b"] and finding.scores["total_queries"] == 256
+    assert named(finding) == ["b"] and finding.scores["total_queries"] == 2 * 256
 
 
 def days(column):

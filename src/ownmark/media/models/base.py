@@ -26,6 +26,7 @@ class Model(ABC):
     native: Any  # as its framework has it
     name: str
     classes: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()  # what a copy lacks of its source
 
     SUFFIXES: ClassVar[tuple[str, ...]]
     """What it can be written as. The empty one is a folder."""
@@ -61,6 +62,10 @@ class Model(ABC):
 
     def for_inference(self) -> Self:
         """Itself, out of any training mode that it was saved in."""
+        return self
+
+    def cleaned(self, batch: Batch) -> Self:
+        """This copy, less what it holds of its source or of the owner's machine."""
         return self
 
     def with_weights(self, path: Path) -> Self | None:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 from ownmark.errors import ModelError
 from ownmark.media.classifier import Classifier
@@ -30,6 +30,15 @@ class HubModel(TorchModel):
         channels = getattr(config, "num_channels", None)
         shape = (None, channels, size.get("height", side), size.get("width", side))
         return replace(super().classifier(), shape=shape)
+
+    def cleaned(self, batch: Batch) -> Self:
+        """It remembers the folder that it was loaded from, unless that was a name on the Hub."""
+        modules: list[Any] = list(self.native.modules())
+        for each in (*modules, *(getattr(module, "config", None) for module in modules)):
+            name = getattr(each, "name_or_path", "")
+            if name and (Path(name).is_absolute() or Path(name).exists()):
+                each.name_or_path = ""
+        return self
 
     def _write(self, path: Path, suffix: str, blank: Batch) -> None:
         native: Any = self.native

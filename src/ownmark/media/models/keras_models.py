@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import FunctionType
 from typing import Any, Self
 
 import keras
@@ -17,7 +18,7 @@ import numpy as np
 from ownmark.errors import ModelError, cause, require
 from ownmark.media.classifier import Classifier, main_output
 from ownmark.media.inputs import Batch
-from ownmark.media.models import onnx_models
+from ownmark.media.models import onnx_models, source_paths
 from ownmark.media.models.base import MLFLOW, Array, Layer, Network, Pass, digest_of
 
 # From Keras's order of a kernel's axes to ours, and back.
@@ -131,6 +132,14 @@ class KerasModel(Network):
         return Pass(
             _array(scores), {name: _array(each) for name, each in inputs.items()}, gradients
         )
+
+    def cleaned(self, batch: Batch) -> Self:
+        """A lambda is saved as its code, which has the path of its file."""
+        for layer in self.native._flatten_layers():
+            for each in vars(layer).values():
+                if isinstance(each, FunctionType) and each.__name__ == "<lambda>":
+                    each.__code__ = source_paths.without_folder(each.__code__)
+        return self
 
     def with_weights(self, path: Path) -> Self | None:
         """Custom layers that nobody registered would stop the whole file from loading."""

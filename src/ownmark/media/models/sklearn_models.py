@@ -18,7 +18,7 @@ from sklearn.neural_network import MLPClassifier
 from ownmark.errors import ModelError, cause, require
 from ownmark.media.classifier import Classifier
 from ownmark.media.inputs import Batch, is_frame, rows_of
-from ownmark.media.models import onnx_models, sklearn_parts
+from ownmark.media.models import onnx_models, sklearn_cleaning, sklearn_parts
 from ownmark.media.models.base import MLFLOW, Array, Estimator, Layer, Model, Network, Pass
 from ownmark.media.models.sklearn_parts import steps
 
@@ -136,19 +136,27 @@ class Refittable(_Fitted, Estimator):
         self, batch: Batch, labels: NDArray[np.int64], counts: NDArray[np.int64], roomy: bool
     ) -> Self:
         model = self.clone()
-        last, stated = model.last, model.last.get_params()
-        if roomy:
-            last.set_params(**sklearn_parts.roomier(stated))
+        native, last = model.native, model.last
+        notes = sklearn_cleaning.drop_caches(native) + sklearn_cleaning.thaw(last)
+        stated = last.get_params()
+        lifted = sklearn_parts.roomier(stated) if roomy else {}
+        if lifted := {name: value for name, value in lifted.items() if value != stated[name]}:
+            last.set_params(**lifted)
+            notes.append(f"To hold the mark, its limits are lifted: {', '.join(lifted)}.")
         passing = sklearn_parts.passing_settings(last)
         rows = np.arange(len(labels)).repeat(counts)  # not all take weights, and some only slowly
         values = self._transformed(batch.iloc[rows] if is_frame(batch) else batch[rows])
         try:
             with warnings.catch_warnings(action="ignore"):
-                last.set_params(**passing).fit(values, last.classes_[labels[rows]])
+                last.set_params(**passing)
+                changed = sklearn_cleaning.watch(native)
+                last.fit(values, last.classes_[labels[rows]])
         except Exception as error:  # the estimator may be somebody else's code
             raise ModelError(f"{self.name} cannot be fitted anew: {cause(error)}") from error
+        unmarked = sklearn_cleaning.unmarked_in(native, changed)
         last.set_params(**{name: stated[name] for name in passing})
-        return model
+        notes += sklearn_cleaning.unfit(native, last, unmarked, batch[:8], self.name)
+        return replace(model, notes=tuple(dict.fromkeys(notes)))
 
 
 class Perceptron(_Fitted, Network):
@@ -156,6 +164,14 @@ class Perceptron(_Fitted, Network):
 
     def classifier(self) -> Classifier:
         return replace(super().classifier(), weights=self.matrices)
+
+    def cleaned(self, batch: Batch) -> Self:
+        native, last = self.native, self.last
+        last._best_coefs, last._best_intercepts = copy.deepcopy((last.coefs_, last.intercepts_))
+        unmarked = sklearn_cleaning.unmarked_in(native, lambda each: each is last)
+        notes = sklearn_cleaning.drop_caches(native)
+        notes += sklearn_cleaning.unfit(native, last, unmarked, batch, self.name)
+        return replace(self, notes=tuple(dict.fromkeys(notes)))
 
     def weights(self, names: Collection[str] | None = None) -> dict[str, Array]:
         own = self._parameters()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ownmark.errors import ModelError, UsageError, cause
 from ownmark.media.classifier import main_output
-from ownmark.media.models import onnx_models, packaging
+from ownmark.media.models import onnx_models, packaging, source_paths
 from ownmark.media.models.base import MLFLOW
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
@@ -75,8 +75,11 @@ class Export:
             onnx_models.finish(self._onnx(path), path, self.classes)
         elif suffix == MLFLOW:
             self._mlflow(path)
+            for archive in path.glob("data/model.*"):
+                source_paths.strip_archive(archive)
         elif suffix == ".pt2":
             torch.export.save(self._program(), path)
+            source_paths.strip_archive(path)
         elif suffix == ".safetensors":
             from safetensors.torch import save_file
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,13 @@ def loaded(source: Any, label: str, factory: str | None) -> Model:
     return model.clone()
 
 
+class Secrets(NamedTuple):
+    """What the ticket for a copy of a model holds."""
+
+    layers: Layers
+    copy_key: Key
+
+
 @dataclass(frozen=True)
 class Commission:
     """All that a worker needs to make a Copier of its own."""
@@ -62,7 +69,6 @@ class Commission:
     label: str
     factory: str | None
     data: Matched
-    layers: Layers
     scheme: str
     max_drop: float
     lr: float
@@ -70,9 +76,7 @@ class Commission:
     def copies(self, tickets: Sequence[Ticket], scratch: Path) -> Iterator[Made | Unmade]:
         model, given = loaded(self.source, self.label, self.factory), isinstance(self.source, File)
         teacher = teacher_of(model, self.data, self.lr, self.scheme)
-        copier = Copier(
-            model, teacher, self.data, self.layers, self.scheme, self.max_drop, not given
-        )
+        copier = Copier(model, teacher, self.data, self.scheme, self.max_drop, not given)
         return copier.copies(tickets, scratch)
 
 
@@ -82,12 +86,11 @@ class Copier:
         source: Model,
         teacher: Teacher,
         data: Matched,
-        layers: Layers,
         scheme: str,
         max_drop: float,
         live: bool,
     ) -> None:
-        self._teacher, self._data, self._layers = teacher, data, layers
+        self._teacher, self._data = teacher, data
         self._scheme, self._max_drop, self._live = scheme, max_drop, live
         self._batch_size = _BATCH_ROWS if source.labelled else 32
         self._calibrated = isinstance(source, Network)
@@ -99,19 +102,19 @@ class Copier:
         return attempted(lambda each: self._make(each, Path(mkdtemp(dir=scratch))), tickets)
 
     def _make(self, ticket: Ticket, scratch: Path) -> Made:
-        draw, output, copy_key = ticket.draw, ticket.output, ticket.secret
+        draw, output, (layers, copy_key) = ticket.draw, ticket.output, ticket.secret
         suffix = MLFLOW if output.startswith(MLFLOW) else Path(output).suffix.lower()
         fault, title = "", f"Marking for {draw.recipient}"
-        for attempt, model in enumerate(self._teacher.attempts(self._layers, copy_key, title)):
+        for attempt, taught in enumerate(self._teacher.attempts(layers, copy_key, title)):
+            model = taught.cleaned(self._data.spec.encode(self._data.test.values[:8]))
             if fault:
                 progress.note(f"Tried again for {draw.recipient}, as {fault}")
             kept = suffix if suffix in model.SUFFIXES else ""
             staged = scratch / f"attempt-{attempt}{kept.replace(MLFLOW, '')}"
-            quality = self._measure(self._save(model, staged, kept), copy_key)
+            quality = self._measure(self._save(model, staged, kept), layers, copy_key)
             if not (fault := self._fault(quality)):
-                return Made(
-                    draw, File(staged), output, quality, model.native if self._live else None
-                )
+                native = model.native if self._live else None
+                return Made(draw, File(staged), output, quality, native, notes=model.notes)
         raise RefusedError(fault)
 
     def _save(self, model: Model, path: Path, suffix: str) -> Classifier:
@@ -124,8 +127,8 @@ class Copier:
         model.save(path, spec.blank, suffix)
         return (model.with_weights(path) or ModelFile.inspect(path, "The saved copy")).classifier()
 
-    def _measure(self, saved: Classifier, copy_key: Key) -> dict[str, float]:
-        data, working = self._data, self._layers.working
+    def _measure(self, saved: Classifier, layers: Layers, copy_key: Key) -> dict[str, float]:
+        data, working = self._data, layers.working
         spec = data.spec
         if isinstance(spec, TableSpec):  # ONNX may take as one matrix what was a frame
             spec = reading.find_fit(saved, working, self._batch_size).spec
@@ -138,7 +141,7 @@ class Copier:
                     "the saved copy fails on inputs that its source takes."
                 ) from None
 
-        truth, (patterns, labels) = data.test.labels, self._layers.lesson(copy_key)
+        truth, (patterns, labels) = data.test.labels, layers.lesson(copy_key)
         scores, count = answers(data.test.values), len(working.inputs)
         before, after = self._chosen(self._before), self._chosen(scores)
         agreed = self._chosen(answers(patterns)) == labels

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,21 +17,22 @@ from ownmark.errors import DataError, InputRejectedError, ModelError, RefusedErr
 from ownmark.keys import Key
 from ownmark.media import urls
 from ownmark.media.files import scratch_folder, sha256_of
+from ownmark.media.images import Pixels, refit
 from ownmark.media.inputs import InputSpec, Spec, TableSpec
 from ownmark.media.models import live
-from ownmark.media.models.base import MLFLOW, Model, Network
+from ownmark.media.models.base import MLFLOW, Estimator, Model, Network
 from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.crews import Crew
 from ownmark.platform.home import Home
 from ownmark.platform.marking import Order, outputs
 from ownmark.platform.marking.handover import Handover
-from ownmark.platform.marking.model_copies import Commission, Copier, loaded, teacher_of
+from ownmark.platform.marking.model_copies import Commission, Copier, Secrets, loaded, teacher_of
 from ownmark.platform.marking.tickets import Ticket
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
 from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Draw, Patterns
+from ownmark.registry.records import Draw
 from ownmark.schemes.trigger import layers, stamp
 from ownmark.schemes.trigger.embedding import DEFAULT_LR, Embedder
 from ownmark.verifiers import suspects
@@ -95,26 +96,29 @@ def mark_model(
         _check_markable(own, matched, order.scheme)
 
         ledger, key, digest = handover.ledger, home.key(), model.digest()
-        if not ledger.find(Patterns, source=digest):
-            check_unmarked(key, ledger, model, matched.spec)
+        handover.check_earlier(earlier_copies(key, ledger, model, matched, digest))
         teacher = teacher_of(model, matched, options.lr, order.scheme)
 
-        def shared(key: Key) -> list[bytes]:
+        def patterns(key: Key) -> list[bytes]:
             survey = teacher.survey() if isinstance(teacher, Embedder) else None
             return layers.draw(key, matched, survey)
 
-        _, drawn = draws.draw(
-            key, ledger, name, "trigger", digest, list(places), shared, tsa=order.tsa
-        )
-        recorded = layers_of(key, ledger, drawn[0])
-        check_as_recorded(matched.spec, recorded.working.header.spec, name)
+        for first in ledger.find(Draw, name=name, source=digest)[-1:]:
+            check_as_recorded(matched.spec, layers_of(key, ledger, first).working.header.spec, name)
+        subject = name, "trigger", digest, list(places)
+        if isinstance(model, Estimator):
+            # Its rows or its thresholds show the patterns. Were they shared, one recipient could
+            # ask another's service for its labels, and forge that copy.
+            drawn = draws.draw_apart(key, ledger, *subject, patterns, tsa=order.tsa)
+        else:
+            _, drawn = draws.draw(key, ledger, *subject, patterns, tsa=order.tsa)
         limits = order.scheme, options.max_drop
         maker: Copier | Commission
         if type(order.crew) is Crew:
-            maker = Copier(model, teacher, matched, recorded, *limits, source.live)
+            maker = Copier(model, teacher, matched, *limits, source.live)
         else:
             given = source.given, source.origin, options.factory
-            maker = Commission(*given, matched, recorded.unsealed(), *limits, options.lr)
+            maker = Commission(*given, matched, *limits, options.lr)
         yield from issue(handover, maker, drawn, places, matched.spec)
 
 
@@ -125,8 +129,12 @@ def issue(
     places: dict[str, str],
     spec: Spec,
 ) -> Iterator[Copy | Failure]:
-    key = handover.home.key()
-    tickets = [Ticket(each, places[each.recipient], each.key(key)) for each in drawn]
+    key, distinct = handover.home.key(), {each.patterns: each for each in drawn}
+    held = {n: layers_of(key, handover.ledger, each).unsealed() for n, each in distinct.items()}
+    tickets = [
+        Ticket(each, places[each.recipient], Secrets(held[each.patterns], each.key(key)))
+        for each in drawn
+    ]
     with handover.run(handover.name, input=spec) as run, scratch_folder() as scratch:
         parts = handover.order.crew.each(maker.copies, tickets, scratch, _AT_A_TIME)
         yield from handover.deliver(run, parts, len(tickets))
@@ -156,22 +164,24 @@ def loading(home: Home, thing: Any, factory: str | None) -> Iterator[Source]:
         yield Source(loaded(file, origin, factory), origin, sha256_of(file.path), file)
 
 
-def check_unmarked(
-    key: Key, ledger: Ledger, model: Model, spec: Spec, but: Iterable[str] = ()
-) -> None:
-    """A copy of a copy would hold its first recipient's mark, and accuse them if it leaked."""
-    classifier = model.classifier()
-    if isinstance(spec, InputSpec):
-        classifier = replace(classifier, shape=(None, *spec.shape))
+def earlier_copies(key: Key, ledger: Ledger, model: Model, data: Matched, digest: str) -> list[str]:
+    """The copies whose marks a source holds, and would pass on to every copy that is made of it.
+
+    `digest` is the source's. It cannot derive from its own copies, so they are not tried.
+    """
+    classifier, images = model.classifier(), None
+    if isinstance(data.spec, InputSpec):
+        classifier = replace(classifier, shape=(None, *data.spec.shape))
+
+        def images(spec: InputSpec, held_out: bool, most: int) -> Pixels:
+            return refit((data.test if held_out else data.train).values[:most], *spec.size)
+
+    targets = [each for each in load_targets(key, ledger) if each.draws[0].source != digest]
     try:
-        finding = examine(classifier, load_targets(key, ledger), Questions(_SOURCE_ALPHA)).finding
+        finding = examine(classifier, targets, Questions(_SOURCE_ALPHA, images=images)).finding
     except InputRejectedError:  # it takes the input of no marked model
-        return
-    if others := tuple(each for each in finding.matches if each.copy not in but):
-        raise RefusedError(
-            f"{model.name} is already marked. {replace(finding, matches=others).headline} A leak "
-            "of any copy made from it would accuse that recipient too. Mark the unmarked source."
-        )
+        return []
+    return [each.copy for each in finding.matches]
 
 
 def check_as_recorded(spec: Spec, recorded: Spec, name: str) -> None:

@@ -133,7 +133,8 @@ def stress_model(home: Home, thing: Any, alpha: float, options: StressOptions) -
     )
     data = match(model, options.data, stated, options.target)
     copies = [each.model.classifier() for each in (source, *others)]
-    inspect = Inspector(copies, [target], data, Questions(alpha, images=images_from(options.data)))
+    own = [t for t in every if t.draws[0].subject() == target.draws[0].subject()]
+    inspect = Inspector(copies, own, data, Questions(alpha, images=images_from(options.data)))
 
     with TemporaryDirectory() as scratch, home.runs.start(f"stress {source.origin}") as run:
         thefts = Thefts(

@@ -7,6 +7,7 @@ that later training on real inputs finds nothing to correct.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import sqrt
 from typing import Any
 
@@ -22,6 +23,7 @@ from ownmark.media.models.base import Array, Model, Network
 from ownmark.schemes.trigger import stamp, views, weights
 from ownmark.schemes.trigger.layers import Layers
 from ownmark.schemes.trigger.patterns import Header, signs
+from ownmark.schemes.trigger.spares import Spares
 from ownmark.schemes.trigger.survey import Survey, hinge
 from ownmark.schemes.trigger.whitening import WhitenedDescent
 
@@ -103,7 +105,12 @@ class Embedder:
             # Between steps NumPy's idle threads would spin, and halve the framework's speed.
             with ThreadpoolController().select(internal_api="openblas").limit(limits=1):
                 copy.assign(lesson.teach(recipe, self._lr, title))
+            copy = self._spares.marked(copy)
             yield replace(copy, classes=header.classes + (stamp.CLASS_NAME,) * self._wm)
+
+    @cached_property
+    def _spares(self) -> Spares:
+        return Spares(self._source, self.survey().choice.layers)
 
 
 def _direct_changes(

@@ -18,6 +18,7 @@ from ownmark.platform.marking.handover import Handover
 from ownmark.platform.marking.model_copies import Copier
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
+from ownmark.registry.records import Draw
 from ownmark.schemes.trigger import layers
 from ownmark.schemes.trigger.embedding import DEFAULT_LR, Embedder
 from ownmark.schemes.trigger.views import Examples
@@ -55,8 +56,8 @@ class Lesson:
             lambda k: layers.draw(k, data, None),
             tsa=order.tsa,
         )
-        self._layers = layers_of(key, ledger, self._draw)
-        self._examples = Examples(data.spec, *self._layers.lesson(self._draw.key(key)))
+        recorded = layers_of(key, ledger, self._draw)
+        self._examples = Examples(data.spec, *recorded.lesson(self._draw.key(key)))
         self.copy: Copy | None = None
 
     def dataset(self, dataset: Any, repeats: int | None = None) -> Any:
@@ -85,9 +86,16 @@ class Lesson:
         home, data, own = self._home, self._data, trained.clone()
         handover = Handover(home, self._order, self._name, origin, None)
         places = models.places_for(models.Source(own, origin, None, model), handover)
-        models.check_unmarked(home.key(), handover.ledger, own, data.spec, but=[self._draw.copy_id])
+        # Other lessons on the same data have the same digest, and may be where it started from.
+        held = models.earlier_copies(home.key(), handover.ledger, own, data, digest="")
+        if others := [each for each in held if each != self._draw.copy_id]:
+            whose = handover.ledger.find(Draw, copy_id=others[0])[0].recipient
+            raise RefusedError(
+                f"{origin} is already marked. It holds the copy issued to {whose}, whom a leak of "
+                "the new copy could name. Start the training from unmarked weights."
+            )
         teacher = _Finisher(own, Embedder(own, data, DEFAULT_LR, wm=False))
-        copier = Copier(own, teacher, data, self._layers, "trigger", self._max_drop, live=True)
+        copier = Copier(own, teacher, data, "trigger", self._max_drop, live=True)
         (result,) = models.issue(handover, copier, [self._draw], places, data.spec)
         if isinstance(result, Failure):
             raise RefusedError(result.reason)

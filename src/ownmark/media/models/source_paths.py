@@ -1,0 +1,51 @@
+"""Remove the paths and source lines of the owner's code, which exporters record for debugging."""
+
+import json
+import pickle
+import pickletools
+import shutil
+import zipfile
+from pathlib import Path, PurePath
+from types import CodeType
+from typing import Any
+
+_TRACES = ("stack_trace", "from_node")
+
+
+def strip_archive(path: Path) -> None:
+    """Rewrite a file of torch's: an exported program, TorchScript or a pickled module."""
+    stripped = path.with_name(f"{path.name}.stripped")
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(stripped, "w") as copy:
+        for name in source.namelist():
+            member = PurePath(name)
+            if member.match("models/*.json"):
+                graph = json.loads(source.read(name), object_hook=_without_traces)
+                copy.writestr(zipfile.ZipInfo(name), json.dumps(graph))
+            elif member.name == "data.pkl":
+                copy.writestr(zipfile.ZipInfo(name), _with_bare_names(source.read(name)))
+            elif member.suffix != ".debug_pkl":
+                with source.open(name) as old, copy.open(source.getinfo(name), "w") as new:
+                    shutil.copyfileobj(old, new)
+    stripped.replace(path)
+
+
+def without_folder(code: CodeType) -> CodeType:
+    """The same code, which names its file but not where that lies."""
+    inner = (without_folder(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=PurePath(code.co_filename).name, co_consts=tuple(inner))
+
+
+def _without_traces(part: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in part.items() if key not in _TRACES}
+
+
+def _with_bare_names(pickled: bytes) -> bytes:
+    """A class that is pickled by value names its file. torch's protocol, 2, has no frames."""
+    parts, done = [], 0
+    for opcode, text, start in pickletools.genops(pickled):
+        if opcode.name == "BINUNICODE" and str(text).startswith("/") and str(text).endswith(".py"):
+            assert isinstance(text, str) and start is not None
+            name = PurePath(text).name.encode()
+            parts += [pickled[done:start], pickle.BINUNICODE, len(name).to_bytes(4, "little"), name]
+            done = start + 5 + len(text.encode())
+    return b"".join([*parts, pickled[done:]])
