@@ -105,7 +105,7 @@ def call(name: str, limits: Limits, function: Callable[..., T], *arguments: Any)
 def holding(
     name: str, limits: Limits, opener: Callable[..., Any], *arguments: Any
 ) -> Iterator[Session]:
-    """The child keeps the result of `opener(*arguments)` until the block ends."""
+    """The child keeps `opener(*arguments)` until the block ends. A context manager is entered."""
     session = Session(name, limits)
     try:
         session.run(serving.hold, opener, *arguments)

@@ -9,6 +9,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from ownmark.errors import OwnmarkError, cause
@@ -17,6 +18,7 @@ HEADER_BYTES = 8
 """Each message starts with its length."""
 
 _held: list[Any] = []
+_entered = ExitStack()
 
 
 def serve(answer: Callable[[bytes], bytes]) -> None:
@@ -32,7 +34,9 @@ def serve(answer: Callable[[bytes], bytes]) -> None:
 
 
 def hold(opener: Callable[..., Any], *arguments: Any) -> None:
-    _held.append(opener(*arguments))
+    opened = opener(*arguments)
+    managed = isinstance(opened, AbstractContextManager)
+    _held.append(_entered.enter_context(opened) if managed else opened)
 
 
 def on_held(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -41,6 +45,7 @@ def on_held(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def release() -> None:
     _held.clear()
+    _entered.close()
 
 
 def main() -> None:

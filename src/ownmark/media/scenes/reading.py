@@ -23,6 +23,8 @@ Array = NDArray[Any]
 
 MAX_SAMPLES = 50_000_000_000  # pixels times bands
 MAX_BLOCK_BYTES = 1 << 30
+MAX_SAMPLES_PER_BYTE, SAMPLES_AT_ANY_SIZE = 200, 600_000_000
+"""No imagery compresses so well. A few megabytes of one repeated tile could take hours to read."""
 
 _DRIVERS = {"TIFF": "GTiff", "JPEG 2000": "JP2OpenJPEG"}
 _SETTINGS = {"GDAL_CACHEMAX": 64 << 20, "PROJ_NETWORK": "OFF"}
@@ -54,12 +56,29 @@ def open_scene(path: Path, name: str, form: str, *, trusted: bool) -> Iterator["
     settings = _SETTINGS | {"GDAL_NUM_THREADS": str(threads.allowed() or "ALL_CPUS")}
     settings |= {} if trusted else _SEALED
     options = {} if trusted else {"OVERVIEW_LEVEL": "NONE"}
+    with _naming_damage(name), rasterio.Env(**settings), warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        # An absolute Path of a file on disk, which GDAL cannot take for a URL.
+        with rasterio.open(path.resolve(), driver=_DRIVERS[form], **options) as dataset:
+            scene = Scene(dataset, name)
+            _check_compression(scene, path.stat().st_size)
+            yield scene
+
+
+def _check_compression(scene: "Scene", file_bytes: int) -> None:
+    samples = scene.size[0] * scene.size[1] * scene.dataset.count
+    if samples > max(SAMPLES_AT_ANY_SIZE, MAX_SAMPLES_PER_BYTE * file_bytes):
+        raise DataError(
+            f"{scene.name} unpacks to {samples:,} values, past the limit of "
+            f"{MAX_SAMPLES_PER_BYTE} for each byte of a large scene. If it is mostly empty, crop "
+            "it to its data."
+        )
+
+
+@contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
     try:
-        with rasterio.Env(**settings), warnings.catch_warnings():
-            warnings.simplefilter("ignore", NotGeoreferencedWarning)
-            # An absolute Path of a file on disk, which GDAL cannot take for a URL.
-            with rasterio.open(path.resolve(), driver=_DRIVERS[form], **options) as dataset:
-                yield Scene(dataset, name)
+        yield
     except RasterioError as error:
         reason = cause(error.__cause__ or error)
         raise DataError(f"{name} is corrupt, or cannot be read: {reason}") from error
@@ -119,7 +138,8 @@ class Scene:
         return Window(left, top, min(width, self.size[0] - left), min(height, self.size[1] - top))
 
     def read(self, window: Window) -> Array:
-        return np.asarray(self.dataset.read(window=rasterio.windows.Window(*window)))
+        with _naming_damage(self.name):
+            return np.asarray(self.dataset.read(window=rasterio.windows.Window(*window)))
 
     def valid(self, values: Array) -> NDArray[np.bool_]:
         known = values != self.blank
