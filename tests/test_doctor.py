@@ -1,17 +1,17 @@
-"""Looking after a vault, by its guide."""
+"""What `doctor` finds, and who can open a vault."""
 
-import re
 import shutil
+import stat
 from pathlib import Path
 
 import pictures
 import programs
 import pytest
-from nets import named
+from recovering import failures
 
 from ownmark import Vault
-
-GUIDE = Path(__file__).parents[1] / "docs" / "vault.md"
+from ownmark.errors import VaultError
+from ownmark.platform.home import Home
 
 
 @pytest.fixture
@@ -22,32 +22,12 @@ def own(vault, tmp_path):
     return vault.path
 
 
-def failures(home):
-    return {c.part: c.detail for c in Vault.open(home).doctor() if c.state == "failed"}
-
-
-def test_backing_up_and_restoring_by_the_guide(own, tmp_path):
-    backup, restore = re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)
-    assert programs.run("sh", "-ec", backup, cwd=tmp_path, OWNMARK_HOME=own).returncode == 0
-    assert (tmp_path / "vault.tgz").stat().st_mode & 0o077 == 0
-    (late,) = Vault.open(own).mark(tmp_path / "00.png", "late", out=tmp_path / "late.png")
-    shutil.rmtree(own)
-    done = programs.run("sh", "-ec", restore, cwd=tmp_path)
-    assert done.returncode == 0 and "Every signature holds" in done.stdout
-    restored = Vault.open(tmp_path / "restored")
-    assert named(restored.verify(tmp_path / "bolt.png")) == ["bolt"]
-    leak = shutil.copy(late.output, tmp_path / "leak.png")
-    assert not restored.verify(leak).matches
-    restored.mark(tmp_path / "00.png", "late", out=late.output, force=True)
-    assert named(restored.verify(leak)) == ["late"]
-
-
 @pytest.mark.parametrize(
     ("pattern", "harm", "part", "cause"),
     [
         ("key", lambda path: path.chmod(0o644), "key", "chmod 600"),
         ("key", lambda path: path.write_text("ab" * 32), "key", "wrong key"),
-        ("mlflow.db", lambda path: path.write_bytes(b"junk" * 9999), "store", "not a database"),
+        ("mlflow.db", lambda path: path.write_bytes(b"junk" * 9999), "store", "is damaged"),
         ("entry.json", lambda path: path.write_text(path.read_text() + " "), "ledger", "tampered"),
         ("*.sealed", lambda path: path.write_bytes(path.read_bytes()[1:]), "ledger", "altered"),
         ("*.sealed", Path.unlink, "ledger", "missing"),
@@ -61,7 +41,7 @@ def test_backing_up_and_restoring_by_the_guide(own, tmp_path):
 )
 def test_damage_is_named(own, pattern, harm, part, cause):
     harm(max(own.rglob(pattern), key=lambda path: -path.stat().st_size))
-    assert cause in failures(own)[part]
+    assert cause in failures(Vault.open(own))[part]
 
 
 def test_it_makes_no_vault_and_exits_1_without_one(tmp_path):
@@ -69,3 +49,53 @@ def test_it_makes_no_vault_and_exits_1_without_one(tmp_path):
     assert done.returncode == 1 and not (tmp_path / "typo").exists()
     states = {line["part"]: line["state"] for line in programs.json_lines(done.stdout)}
     assert states["key"] == "failed" and states["extra ray"] == "ok"
+
+
+def open_to_others(folder):
+    paths = [folder, *folder.rglob("*")]
+    return sorted(path.name for path in paths if path.lstat().st_mode & 0o077)
+
+
+def test_a_vault_that_is_made_in_an_open_folder_is_private(tmp_path):
+    (home := tmp_path / "vault").mkdir()
+    home.chmod(0o755)
+    source = pictures.archive(tmp_path, 1) / "00.png"
+    (copy,) = Vault.open(home).mark(source, "bolt", out=tmp_path / "bolt.png")
+    assert Vault.open(home).verify(copy.output).matches
+    assert open_to_others(home) == []
+
+
+@pytest.mark.parametrize("use", [Vault.list, failures, lambda vault: vault._home.public_ledger()])
+def test_an_open_vault_is_made_private_when_it_is_used(own, use):
+    assert programs.run("chmod", "-R", "go+rX", own).returncode == 0
+    use(Vault.open(own))
+    assert open_to_others(own) == [] and failures(Vault.open(own)) == {}
+
+
+def test_files_that_are_not_the_vaults_keep_their_modes(own, tmp_path):
+    for path in (own / "notes.txt", tmp_path / "outside.txt"):
+        path.touch()
+        path.chmod(0o644)
+    (own / "artifacts" / "link").symlink_to(tmp_path / "outside.txt")
+    assert failures(Vault.open(own)) == {}
+    assert open_to_others(own) == ["link", "notes.txt"]
+    assert stat.S_IMODE((tmp_path / "outside.txt").stat().st_mode) == 0o644
+
+
+def test_no_key_is_made_in_a_folder_for_all_users(tmp_path):
+    (home := tmp_path / "tmp").mkdir()
+    home.chmod(0o1777)
+    with pytest.raises(VaultError, match="folder for all users"):
+        Home(home, None, None).ledger(create=True)
+    assert stat.S_IMODE(home.stat().st_mode) == 0o1777 and not any(home.iterdir())
+
+
+def test_the_gates_folder_stays_open_and_never_gets_a_key(own, tmp_path):
+    (gate := tmp_path / "gate").mkdir()
+    shutil.copy(own / "owner.pub", gate)
+    gate.chmod(0o755)
+    home = Home(gate, Vault.open(own).tracking_uri, None)
+    assert [each.recipient for each in home.public_ledger().listed()] == ["bolt"]
+    with pytest.raises(VaultError, match="has no key"):
+        home.ledger(create=True)
+    assert stat.S_IMODE(gate.stat().st_mode) == 0o755

@@ -21,6 +21,10 @@ class StoreError(OwnmarkError):
     """MLflow cannot be reached, or refused a request."""
 
 
+class MissingArtifactError(StoreError):
+    """MLflow answered, and a run has no such file."""
+
+
 class LedgerError(OwnmarkError):
     """The ledger is absent, empty, incomplete or altered."""
 

@@ -63,7 +63,10 @@ class Key:
         try:
             return self._cipher().decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
         except (InvalidTag, ValueError) as error:
-            raise LedgerError("A sealed ledger file was altered, or is another key's.") from error
+            raise LedgerError(
+                "A sealed ledger file was altered, or is another key's. "
+                "Restore the store's artifacts from a backup."
+            ) from error
 
     def sign(self, message: bytes) -> bytes:
         return self._signer().sign(message)

@@ -1,19 +1,19 @@
-"""Whether a vault could trace every copy that it has issued."""
+"""Whether a vault could trace every copy that it has issued, and log what it finds."""
 
-import stat
-from collections import Counter
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.util import find_spec
+from tempfile import TemporaryFile
 from typing import Any, Literal
 
 from ownmark import progress
-from ownmark.errors import EXTRAS, LedgerError, OwnmarkError, VaultError
+from ownmark.errors import EXTRAS, LedgerError, VaultError, explain
 from ownmark.platform.home import KEY_FILE, Home
-from ownmark.registry import draws, folders
+from ownmark.registry import draws, folders, privacy
 from ownmark.registry.policy import FILE, Policy
-from ownmark.registry.records import Draw, Issue, Patterns, Sealed
+from ownmark.registry.records import Entry, Issue, Patterns, Sealed
 
 State = Literal["ok", "failed", "absent"]
 
@@ -32,9 +32,14 @@ def checks(home: Home) -> Iterator[Check]:
     """Without a key it opens no store, since that would make one."""
     yield _checked("key", partial(_key, home))
     if home.has_key:
-        yield (store := _checked("store", partial(_store, home)))
-        if store.state == "ok":
-            yield _checked("ledger", partial(_ledger, home))
+        yield _checked("folder", partial(_folder, home))
+        # Each of these needs the one before it. Nothing is written to a store without our ledger.
+        for part, check in ("store", _store), ("ledger", _ledger), ("logging", _logging):
+            yield (last := _checked(part, partial(check, home)))
+            if last.state != "ok":
+                break
+        else:
+            yield _checked("other keys", partial(_other_keys, home))
     if (home.path / FILE).exists():
         yield _checked("policy", partial(_policy, home))
     for extra in dict.fromkeys(EXTRAS.values()):
@@ -49,22 +54,62 @@ def checks(home: Home) -> Iterator[Check]:
 def _checked(part: str, check: Callable[[], str]) -> Check:
     try:
         return Check(part, "ok", check())
-    except OwnmarkError as error:
-        return Check(part, "failed", str(error))
+    except Exception as error:  # whatever stops a check would stop a job
+        return Check(part, "failed", explain(error))
 
 
 def _key(home: Home) -> str:
     owner, path = home.key().public, home.path / KEY_FILE
-    if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-        raise VaultError(f"Others can open {path}. Run: chmod 600 on it.")
-    if (home.path / folders.OWNER_FILE).exists() and folders.owner_of(home.path) != owner:
-        raise VaultError(f"{path} is the wrong key for {folders.OWNER_FILE}. Restore it.")
+    if path.stat().st_mode & privacy.OTHERS:
+        raise VaultError(
+            f"Other users had permission to read {path}. "
+            f"Keep it private with: chmod 600 {shlex.quote(str(path))}"
+        )
+    if folders.stated_owner(home.path) not in (None, owner):
+        public = shlex.quote(str(home.path / folders.OWNER_FILE))
+        raise VaultError(
+            f"{path} is the wrong key for {folders.OWNER_FILE}. Restore the key from its backup. "
+            f"If the key is right, have {folders.OWNER_FILE} made again with: rm {public}"
+        )
     return f"{path}, fingerprint {owner.fingerprint}"
+
+
+def _folder(home: Home) -> str:
+    was_open = home.path.stat().st_mode & privacy.OTHERS
+    privacy.make_private(home.path, thoroughly=True)
+    for folder in (home.path / name for name in ("", "reports", "queries", "evidence")):
+        try:
+            if folder.exists():
+                TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise VaultError(f"Nothing can be written in {folder}: {error.strerror}.") from error
+    return (
+        f"{home.path} " + ("was open to other users, and is now" if was_open else "is") + " private"
+    )
 
 
 def _store(home: Home) -> str:
     home.store.check()
     return home.store.label
+
+
+def _logging(home: Home) -> str:
+    from ownmark.registry.runs import EXPERIMENT, Runs
+
+    with Runs(home.store, None).start("doctor") as run:
+        run.log(tags={"job": "doctor"})
+        run.put("doctor.txt", b"This store can be written.\n")
+    return f"a run and a file were written in the experiment {EXPERIMENT}"
+
+
+def _other_keys(home: Home) -> str:
+    from ownmark.registry.other_keys import UNRELATED_FILE, other_keys_advice, unrelated_keys
+
+    if others := home.ledger().other_keys():
+        raise LedgerError(other_keys_advice(others, home.path))
+    if unrelated := unrelated_keys(home.path):
+        return f"none, except those in {UNRELATED_FILE}: {', '.join(unrelated)}"
+    return "none has issued copies on this store"
 
 
 def _policy(home: Home) -> str:
@@ -74,20 +119,22 @@ def _policy(home: Home) -> str:
 
 def _ledger(home: Home) -> str:
     key, ledger = home.key(), home.ledger()
-    totals: Counter[type] = Counter()
-    files = 0
-    entries = ledger.entries()
-    for read in progress.track(entries, "Checking the ledger"):
-        records = read().records
-        for record in (each for each in records if isinstance(each, Sealed)):
-            parts = _parts(record, draws.unseal(key, ledger, record))
-            files += 1 + sum(bool(draws.unseal(key, ledger, record, each)) for each in parts)
-        totals.update(map(type, records))
-    if any(totals[kind] > ledger.count(kind) for kind in (Draw, Issue)):
-        raise LedgerError("The index lacks records. Delete index.db, and it is rebuilt.")
+    entries, files = list(ledger.entries().items()), 0
+    sealed: list[Sealed] = []
+
+    def read_entries() -> Iterator[tuple[str, Entry]]:
+        for digest, read in progress.track(entries, "Checking the ledger"):
+            entry = read()
+            sealed.extend(each for each in entry.records if isinstance(each, Sealed))
+            yield digest, entry
+
+    ledger.index.check(read_entries())  # first, since it says where each sealed file is
+    for record in progress.track(sealed, "Opening the sealed files"):
+        parts = _parts(record, draws.unseal(key, ledger, record))
+        files += 1 + sum(bool(draws.unseal(key, ledger, record, each)) for each in parts)
     return (
-        f"{totals[Issue]:,} copies in {len(entries):,} entries. Every signature holds, and all "
-        f"{files:,} sealed files open"
+        f"{ledger.count(Issue):,} copies in {len(entries):,} entries. Every signature holds, and "
+        f"all {files:,} sealed files open"
     )
 
 

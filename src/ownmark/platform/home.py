@@ -12,7 +12,7 @@ from ownmark import progress
 from ownmark.errors import VaultError
 from ownmark.keys import KEY_BYTES, Key
 from ownmark.media.files import write_atomically
-from ownmark.registry import folders
+from ownmark.registry import folders, privacy
 
 if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
@@ -34,6 +34,7 @@ class Home:
         self._run_id = run_id
         self.in_batch: tuple[Run, int] | None = None  # its run, and this suspect's number
         self.kept: dict[str, Any] = {}  # what one job unsealed, for the next
+        self._noted: set[str] = set()
 
     @cached_property
     def store(self) -> "Store":
@@ -96,36 +97,67 @@ class Home:
             raise VaultError(f"{self._key_file} is damaged. Restore it from its backup.")
         return Key(secret)
 
+    def make(self) -> None:
+        """Make the vault's folder if there is none, and make it private."""
+        try:
+            self.path.mkdir(privacy.PRIVATE_FOLDER, parents=True, exist_ok=True)
+        except OSError as error:
+            raise VaultError(f"The vault {self.path} cannot be made: {error.strerror}.") from error
+        if self.has_key:
+            self._keep_private()
+        else:
+            privacy.make_private(self.path)
+
     def ledger(self, *, create: bool = False) -> "Ledger":
         """The ledger as it stands now. `create` makes it, and the key, on first use."""
         from ownmark.registry.ledger import Ledger
+        from ownmark.registry.other_keys import other_keys_advice
 
-        if create:
+        if create and not self.has_key:
             self._make_key()
+        self._keep_private()
         owner = self.key().public
-        return Ledger(self.store, owner, self.path, create=create)
+        ledger = Ledger(self.store, owner, self.path, create=create)
+        if self._first_time("other keys") and (others := ledger.other_keys()):
+            progress.note(other_keys_advice(others, self.path))
+        return ledger
 
     def public_ledger(self) -> "Ledger":
         """To read, with the public key alone."""
         from ownmark.registry.ledger import Ledger
 
-        if self.has_key and not (self.path / folders.OWNER_FILE).exists():
+        if self.has_key and not folders.stated_owner(self.path):
             return self.ledger()
+        self._keep_private()
         return Ledger(self.store, folders.owner_of(self.path), self.path)
 
-    def _make_key(self) -> None:
-        from ownmark.registry.ledger import MEMORY_FILE, holds_a_ledger
-
+    def _keep_private(self) -> None:
+        """A folder with no key, such as the gate's, holds no secret and is left as it is."""
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(self.path / "key.lock"):
-                if self._key_file.exists():
+            if self.has_key:
+                privacy.make_private(self.path)
+        except VaultError as error:  # the key is there already, so refusing would protect nothing
+            if self._first_time("privacy"):
+                progress.note(str(error))
+
+    def _first_time(self, topic: str) -> bool:
+        first = topic not in self._noted
+        self._noted.add(topic)
+        return first
+
+    def _make_key(self) -> None:
+        from ownmark.registry.ledger import holds_a_ledger
+
+        # Where a key was lost, a new one would only hide that.
+        if any((self.path / name).exists() for name in (folders.MEMORY_FILE, folders.OWNER_FILE)):
+            return
+        self.make()
+        try:
+            with FileLock(self.path / "key.lock", mode=privacy.PRIVATE_FILE):
+                if self.has_key or (self.store.embedded and holds_a_ledger(self.store)):
                     return
-                used = (self.path / MEMORY_FILE).exists()
-                if used or (self.store.embedded and holds_a_ledger(self.store)):
-                    return  # the key was lost, and a new one would only hide that
-                text = f"{Key.generate().secret.hex()}\n"
-                write_atomically(self._key_file, text.encode(), replace=False, mode=0o600)
+                text = f"{Key.generate().secret.hex()}\n".encode()
+                write_atomically(self._key_file, text, replace=False, mode=privacy.PRIVATE_FILE)
         except OSError as error:
             raise VaultError(f"The vault {self.path} cannot be made: {error.strerror}.") from error
         progress.note(f"Made the key {self._key_file}. Back it up: no copy is traced without it.")

@@ -9,6 +9,8 @@ from ownmark.errors import VaultError
 from ownmark.keys import KEY_BYTES, PublicKey
 
 OWNER_FILE = "owner.pub"
+MEMORY_FILE = "ledger.json"
+INDEX_FILE = "index.db"
 WAKE_FILE = "wake"
 """Touching it has the worker look at the registry now."""
 
@@ -18,13 +20,19 @@ def vault_folder(path: str | os.PathLike[str] | None) -> Path:
     return Path(chosen).expanduser().resolve()
 
 
-def owner_of(home: Path) -> PublicKey:
+def stated_owner(home: Path) -> PublicKey | None:
+    """None if the folder has no sound public key."""
     try:
         raw = bytes.fromhex((home / OWNER_FILE).read_text())
     except (OSError, ValueError):
-        raw = b""
-    if len(raw) != KEY_BYTES:
+        return None
+    return PublicKey(raw) if len(raw) == KEY_BYTES else None
+
+
+def owner_of(home: Path) -> PublicKey:
+    if not (owner := stated_owner(home)):
         raise VaultError(
-            f"{home} has no sound {OWNER_FILE}. The first `ownmark mark` makes it, with the ledger."
+            f"{home} has no sound {OWNER_FILE} that this user can read. The first `ownmark mark` "
+            "makes it, with the ledger, and `ownmark doctor` makes it again in the vault."
         )
-    return PublicKey(raw)
+    return owner

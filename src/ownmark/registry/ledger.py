@@ -5,29 +5,30 @@ owner's signature, names the entries before it, and the vault remembers the newe
 """
 
 import hashlib
-import sqlite3
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from filelock import FileLock
 from mlflow.entities import RunInfo
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, StringConstraints, ValidationError
 
-from ownmark.errors import LedgerError, StoreError, VaultError, cause
+from ownmark.errors import LedgerError, MissingArtifactError, VaultError
 from ownmark.keys import Key, PublicKey
 from ownmark.media.files import write_atomically
-from ownmark.registry.folders import OWNER_FILE
-from ownmark.registry.index import Bookmark, Index
-from ownmark.registry.other_keys import ENTRY_TAG, EXPERIMENT_PREFIX, keys_with_entries, ledgers_on
+from ownmark.registry import recovery
+from ownmark.registry.folders import INDEX_FILE, MEMORY_FILE, OWNER_FILE, stated_owner
+from ownmark.registry.index import Bookmark, DamagedIndexError, Index
+from ownmark.registry.other_keys import ENTRY_TAG, keys_with_entries, ledgers_on
+from ownmark.registry.privacy import PRIVATE_FILE
 from ownmark.registry.records import Entry, Issue, Record, Sealed
-from ownmark.registry.store import Store
+from ownmark.registry.store import LEDGER_PREFIX, Store
 
 R = TypeVar("R", bound=Record)
 
-MEMORY_FILE = "ledger.json"
 _ENTRY_FILE = "entry.json"
 _SIGNATURE_FILE = "entry.sig"
 _SIGNED_AS = b"ownmark ledger entry\n"
@@ -39,7 +40,7 @@ class Memory(BaseModel, frozen=True):
 
     owner: str
     store: str
-    heads: tuple[str, ...] = ()
+    heads: tuple[Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")], ...] = ()
 
 
 def holds_a_ledger(store: Store) -> bool:
@@ -55,16 +56,16 @@ def _stated(kind: type[R], where: Mapping[str, str | None]) -> dict[str, str]:
 class Ledger:
     def __init__(self, store: Store, owner: PublicKey, home: Path, *, create: bool = False) -> None:
         self._store, self.owner, self._home = store, owner, home
-        self._lock = FileLock(home / "ledger.lock")
+        self._lock = FileLock(home / "ledger.lock", mode=PRIVATE_FILE)
         self._entry = lru_cache(_ENTRIES_KEPT)(self._entry_at)
         self._run = lru_cache(_PAGE)(self._run_of)
         with self._lock:
             self._experiment = self._locate(create)
-            self.index = Index(home / "index.db")
+            self.index = Index(home / INDEX_FILE)
             try:
                 self._catch_up()
-            except sqlite3.DatabaseError:
-                self.index.clear()
+            except DamagedIndexError:
+                self.index = Index(home / INDEX_FILE)
                 self._catch_up()
 
     def find(self, kind: type[R], **where: str | None) -> list[R]:
@@ -99,7 +100,7 @@ class Ledger:
         where = {"kind": record.kind, "name": record.name, "source": record.source}
         places = self.index.find(where)
         own = next(p for p in places if self._entry(p.digest).records[p.position] == record)
-        return self._fetch(self._run(own.digest), f"{part}.sealed")
+        return self._fetch(own.digest, self._run(own.digest), f"{part}.sealed")
 
     def exclusive(self, source: str = "") -> AbstractContextManager[object]:
         """No other writer of this vault appends for this source until the block ends."""
@@ -124,11 +125,11 @@ class Ledger:
             self.index.add(digest, run.run_id, self._checked(digest, run))
             self._remember()
 
-    def entries(self) -> list[Callable[[], Entry]]:
-        """Each reads one anew under its signature. All of MLflow's list is gone through."""
+    def entries(self) -> dict[str, Callable[[], Entry]]:
+        """By digest. Each reads one anew under its signature, from all of MLflow's list."""
         with self._lock:
             runs = self._catch_up(Bookmark())
-        return [partial(self._checked, digest, run) for digest, run in runs.items()]
+        return {digest: partial(self._checked, digest, run) for digest, run in runs.items()}
 
     def _locate(self, create: bool) -> str:
         fingerprint, memory = self.owner.fingerprint, self._memory()
@@ -137,14 +138,11 @@ class Ledger:
                 f"The key in {self._home} is the wrong key: it is {fingerprint}, and this vault's "
                 f"ledger belongs to {memory.owner}. Restore the right key from its backup."
             )
-        name = EXPERIMENT_PREFIX + fingerprint
+        name = LEDGER_PREFIX + fingerprint
         if found := self._store.find_experiment(name):
             return str(found.experiment_id)
         if memory:
-            raise LedgerError(
-                f"This vault's ledger is at {memory.store}, and {self._store.label} does not "
-                "hold it. Set MLFLOW_TRACKING_URI to the store that does."
-            )
+            raise recovery.absent_ledger(self._store, name, memory.store, memory.heads)
         others = holds_a_ledger(self._store)
         if not create or (others and self._store.embedded):
             raise LedgerError(
@@ -171,10 +169,9 @@ class Ledger:
         if missing := sorted(expected - runs.keys()):
             if start.token:
                 return self._catch_up(Bookmark())
-            raise LedgerError(
-                f"The ledger at {self._store.label} has records missing: {len(missing)} of its "
-                f"entries, {missing[0][:12]} among them. Restore the deleted runs of the "
-                f"experiment {EXPERIMENT_PREFIX}{self.owner.fingerprint}, or the store's backup."
+            needed = (parent for each in runs.items() for parent in self._checked(*each).parents)
+            raise recovery.missing_entries(
+                self._store, self._home, self._experiment, missing, needed
             )
         self.index.settle({each: run.run_id for each, run in runs.items()}, start.place, bookmark)
         self._remember()
@@ -208,38 +205,43 @@ class Ledger:
         return self._checked(digest, self._run(digest))
 
     def _checked(self, digest: str, run: RunInfo) -> Entry:
-        body, signature = self._fetch(run, _ENTRY_FILE), self._fetch(run, _SIGNATURE_FILE)
+        body, signature = (self._fetch(digest, run, f) for f in (_ENTRY_FILE, _SIGNATURE_FILE))
         genuine = self.owner.signed(_SIGNED_AS + body, signature)
         if not genuine or hashlib.sha256(body).hexdigest() != digest:
-            raise LedgerError(
-                f"The ledger record in run {run.run_id} at {self._store.label} was "
-                "tampered with or forged: its signature does not hold. Restore it from a backup."
-            )
+            place = self._store.place_of(run, _ENTRY_FILE)
+            fault = f"The ledger record {place} was tampered with or forged: its signature fails."
+            raise self._unsound(digest, run, fault)
         try:
             return Entry.model_validate_json(body)
         except ValidationError as error:
             raise LedgerError("The ledger was written by a newer Ownmark. Upgrade.") from error
 
-    def _fetch(self, run: RunInfo, name: str) -> bytes:
+    def _fetch(self, digest: str, run: RunInfo, name: str) -> bytes:
         try:
             return self._store.get(run, name)
-        except StoreError as error:
-            raise LedgerError(
-                f"The ledger file {name} of run {run.run_id} is missing or cannot be read. {error}"
-            ) from error
+        except MissingArtifactError as error:
+            raise self._unsound(digest, run, f"The ledger file {error}") from error
+
+    def _unsound(self, digest: str, run: RunInfo, fault: str) -> LedgerError:
+        indexed, memory = self.index.run_of(digest), self._memory()
+        ours = indexed == run.run_id if indexed else bool(memory and digest in memory.heads)
+        return recovery.unsound_entry(self._store, run, fault, ours=ours)
 
     def _memory(self) -> Memory | None:
         path = self._home / MEMORY_FILE
         try:
             return Memory.model_validate_json(path.read_bytes()) if path.exists() else None
         except ValidationError as error:
-            raise VaultError(f"{path} is damaged; restore or delete it. {cause(error)}") from error
+            raise VaultError(
+                f"{path} is damaged. It is written anew from the ledger once you remove it with: "
+                f"rm {shlex.quote(str(path))}"
+            ) from error
 
     def _remember(self) -> None:
-        if not (self._home / OWNER_FILE).exists():
-            write_atomically(self._home / OWNER_FILE, self.owner.raw.hex().encode(), replace=True)
+        write = partial(write_atomically, replace=True, mode=PRIVATE_FILE)
+        if not stated_owner(self._home):
+            write(self._home / OWNER_FILE, self.owner.raw.hex().encode())
         heads = self.index.heads()
         memory = Memory(owner=self.owner.fingerprint, store=self._store.label, heads=heads)
         if memory != self._memory():
-            content = memory.model_dump_json(indent=1).encode()
-            write_atomically(self._home / MEMORY_FILE, content, replace=True)
+            write(self._home / MEMORY_FILE, memory.model_dump_json(indent=1).encode())

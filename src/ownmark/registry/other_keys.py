@@ -5,15 +5,15 @@ store holds copies that another key issued.
 """
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mlflow.entities import Experiment, ViewType
 
 from ownmark.errors import VaultError
-from ownmark.registry.store import Store
+from ownmark.registry.store import LEDGER_PREFIX, Store
 
-EXPERIMENT_PREFIX = "ownmark-ledger-"
 ENTRY_TAG = "ownmark.entry"
 UNRELATED_FILE = "unrelated-keys"
 """In a vault, the fingerprints of other owners whose copies it does not answer for."""
@@ -23,17 +23,9 @@ _FINGERPRINT = re.compile("[0-9a-f]{32}")
 
 def ledgers_on(store: Store) -> Iterator[tuple[str, Experiment]]:
     """Each key's fingerprint and experiment. Deleting one does not recall the key's copies."""
-    named, token = f"name LIKE '{EXPERIMENT_PREFIX}%'", None
-    while True:
-        with store.errors():
-            page = store.client.search_experiments(
-                ViewType.ALL, filter_string=named, page_token=token
-            )
-        for experiment in page:
-            if _FINGERPRINT.fullmatch(key := experiment.name.removeprefix(EXPERIMENT_PREFIX)):
-                yield key, experiment
-        if not (token := page.token):
-            return
+    for experiment in store.experiments(f"name LIKE '{LEDGER_PREFIX}%'"):
+        if _FINGERPRINT.fullmatch(key := experiment.name.removeprefix(LEDGER_PREFIX)):
+            yield key, experiment
 
 
 def keys_with_entries(store: Store, home: Path, own: str | None = None) -> list[str]:
@@ -63,10 +55,26 @@ def unrelated_keys(home: Path) -> list[str]:
 
 def other_keys_reason(keys: Sequence[str]) -> str:
     """For a finding or a decision, so it names nothing of the owner's machine."""
-    whose, those = ("another key", "that key") if len(keys) == 1 else ("other keys", "each key")
+    those = "that key" if len(keys) == 1 else "each key"
+    return f"{_cause(keys)} Verify with the vault that has {those}, or see `ownmark doctor`."
+
+
+def other_keys_advice(keys: Sequence[str], home: Path) -> str:
+    """For the vault's owner."""
+    listed = shlex.quote(str(home / UNRELATED_FILE))
+    return (
+        f"{_cause(keys)} While they share it, neither vault clears a suspect. Colleagues should "
+        "share one key: copy the first vault's `key` into a new folder, and set OWNMARK_HOME to "
+        "that. If those copies are another owner's, and not yours to trace, say so with: "
+        f"printf '\\n%s\\n' {' '.join(keys)} >> {listed}"
+    )
+
+
+def _cause(keys: Sequence[str]) -> str:
+    whose = "another key" if len(keys) == 1 else "other keys"
     return (
         f"This MLflow also holds copies issued under {whose} ({', '.join(keys)}), which this "
-        f"vault cannot read. Verify with the vault that has {those}, or see `ownmark doctor`."
+        "vault cannot read."
     )
 
 

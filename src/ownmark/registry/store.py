@@ -2,92 +2,126 @@
 
 import os
 import posixpath
-import shutil
+import shlex
 import sqlite3
+import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import ParamSpec, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
-from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, RunInfo, RunStatus
+from mlflow.entities import Experiment, RunInfo, RunStatus, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+from mlflow.utils.file_utils import local_file_uri_to_path
+from requests import HTTPError
 from sqlalchemy.exc import SQLAlchemyError
 
-from ownmark.errors import OutputError, StoreError, cause
+from ownmark.errors import MissingArtifactError, OutputError, StoreError, cause
 from ownmark.media.files import write_atomically
 from ownmark.media.urls import redacted
+from ownmark.registry import database, privacy
+from ownmark.registry.connection import Connection, WatchedClient
+from ownmark.registry.database import SQLITE
 
-_SQLITE = "sqlite:///"
-_LOCATION_COLUMNS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "logged_models": ["artifact_location"],
-    "model_versions": ["source", "storage_location"],
-}
+P = ParamSpec("P")
+T = TypeVar("T")
+
+LEDGER_PREFIX = "ownmark-ledger-"
+"""With a key's fingerprint, it names the experiment that is that key's ledger."""
+
+_MLFLOW = (sys.executable, "-m", "mlflow")  # the program itself may not be on the PATH
+_DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
+_SIGNS_OF_DAMAGE = ("file is not a database", "disk image is malformed", "malformed database")
 
 
 class Store:
     def __init__(self, uri: str | None, home: Path, registry_uri: str | None = None) -> None:
         """Open the store at `uri`, or else the one embedded in the vault at `home`."""
         embedded = home / "mlflow.db"
-        uri = uri or f"{_SQLITE}{embedded}"
+        uri = uri or f"{SQLITE}{embedded}"
         self._database = None
-        if uri.startswith(_SQLITE) and "?" not in uri:
-            self._database = Path(uri.removeprefix(_SQLITE)).resolve()
-            uri = f"{_SQLITE}{self._database}"
-        self.uri = uri
+        if uri.startswith(SQLITE) and "?" not in uri:
+            self._database = Path(uri.removeprefix(SQLITE)).resolve()
+            uri = f"{SQLITE}{self._database}"
+        self.uri, self._home = uri, home
         self.label = redacted(uri)
         self.embedded = self._database == embedded
         self.served = uri.startswith(("http://", "https://"))
         self.registry_uri = registry_uri or os.environ.get("MLFLOW_REGISTRY_URI") or uri
         # A server on this database keeps what its clients upload there too, unless told otherwise.
-        self.artifacts = _artifacts_of(self._database or embedded)
+        self.artifacts = database.artifacts_beside(self._database or embedded)
         self._uploads = os.environ.get("_MLFLOW_SERVER_ARTIFACT_DESTINATION") or self.artifacts
+        self._direct = uri.startswith(("sqlite", *_DATABASE_SERVERS))
         with self.errors():
-            if self.served:
-                self._knock()
-            elif self._database:
-                self._prepare(self._database)
-            try:
-                self.client = MlflowClient(uri, self.registry_uri)
-            except MlflowException as error:
-                if not (self.embedded and "out-of-date database schema" in str(error)):
-                    raise
-                _upgrade(embedded)
-                self.client = MlflowClient(uri, self.registry_uri)
+            remote = self.served or uri.startswith(_DATABASE_SERVERS)
+            self._connection = Connection(uri) if remote else None
+            if self._database:
+                database.prepare(self._database, private=self.embedded)
+            self.client = self._open_client()
+            if self._connection:
+                self.client = cast(MlflowClient, WatchedClient(self.client, self._connection))
+            if before := self._former_artifacts():
+                engine = self.client._tracking_client.store.engine
+                database.move_locations(engine, before, self.artifacts)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
         try:
             yield
         except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, OutputError) as error:
+            if self._database and any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
+                raise StoreError(
+                    f"{self._database} is damaged. Restore it from its backup. {cause(error)}"
+                ) from error
             raise StoreError(f"MLflow at {self.label} failed: {cause(error)}") from error
+
+    def watched(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call what uses the store without `client`, and give up as soon as the client would."""
+        if self._connection:
+            return self._connection.call(function, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    def command(self, *arguments: str) -> str:
+        """The shell command that runs MLflow's own command line on this store, from any folder."""
+        mlflow = shlex.join([*_MLFLOW, *arguments])
+        return f"env MLFLOW_TRACKING_URI={self._uri_for_shell()} {mlflow}"
 
     def find_experiment(self, name: str) -> Experiment | None:
         with self.errors():
             found = self.client.get_experiment_by_name(name)
         if found and found.lifecycle_stage != "active":
+            restore = self.command("experiments", "restore", "--experiment-id", found.experiment_id)
             raise StoreError(
-                f"The experiment {name} was deleted from {self.label}. Bring it back with: "
-                f"mlflow experiments restore --experiment-id {found.experiment_id}"
+                f"The experiment {name} was deleted from {self.label}. "
+                f"Bring it back with: {restore}"
             )
         return found
+
+    def experiments(self, filter_string: str | None = None) -> Iterator[Experiment]:
+        """Deleted ones are among them."""
+        token = None
+        while True:
+            with self.errors():
+                page = self.client.search_experiments(
+                    ViewType.ALL, filter_string=filter_string, page_token=token
+                )
+            yield from page
+            if not (token := page.token):
+                return
 
     def experiment_id(self, name: str) -> str:
         """Of the experiment with this name, which is made if need be."""
         if found := self.find_experiment(name):
             return str(found.experiment_id)
         # A database alone would put artifacts under whichever folder we happen to be run from.
-        direct = self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
-        location = f"{self.artifacts}/{name}" if direct else None
+        location = f"{self.artifacts}/{name}" if self._direct else None
         with self.errors():
             try:
                 return self.client.create_experiment(name, location)
@@ -110,31 +144,48 @@ class Store:
         return get_artifact_repository(self.reachable(run.artifact_uri), tracking_uri=self.uri)
 
     def put(self, run: RunInfo, name: str, content: bytes | Path, *, durably: bool = False) -> None:
-        with self.errors(), ExitStack() as stack:
-            files = self.files(run)
-            local = _folder_of(files)
-            folder = local or Path(stack.enter_context(TemporaryDirectory()))
-            write_atomically(folder / name, content, replace=True, durably=durably and bool(local))
-            if not local:
-                files.log_artifact(str(folder / name), posixpath.dirname(name) or None)
+        with self.errors():
+            if not (folder := _folder_of(files := self.files(run))):
+                with TemporaryDirectory() as scratch:
+                    path = Path(scratch, name)
+                    write_atomically(path, content, replace=True, durably=False)
+                    self.watched(files.log_artifact, str(path), posixpath.dirname(name) or None)
+                return
+            if private := folder.is_relative_to(self._home):
+                privacy.make_folder((folder / name).parent)
+            write_atomically(folder / name, content, replace=True, durably=durably)
+            if private:
+                (folder / name).chmod(privacy.PRIVATE_FILE)
 
     def get(self, run: RunInfo, name: str) -> bytes:
+        """Only a file that is known to be absent raises `MissingArtifactError`."""
+        absent = MissingArtifactError(f"{self.place_of(run, name)} is missing.")
         with self.errors():
             if folder := _folder_of(files := self.files(run)):
-                return (folder / name).read_bytes()
+                try:
+                    return (folder / name).read_bytes()
+                except (FileNotFoundError, NotADirectoryError):
+                    raise absent from None
             with TemporaryDirectory() as scratch:
-                # Not `download_artifacts`, which lists the run and draws a progress bar each time.
-                files._download_file(name, str(path := Path(scratch, "file")))
+                try:
+                    # Not `download_artifacts`, which lists the run and draws a bar each time.
+                    self.watched(files._download_file, name, str(path := Path(scratch, "file")))
+                except HTTPError as error:
+                    if error.response is not None and error.response.status_code == 404:
+                        raise absent from None
+                    raise
                 return path.read_bytes()
+
+    def place_of(self, run: RunInfo, name: str) -> str:
+        """Where a run's file is, for a person: a path, or else a URI."""
+        uri = f"{self.reachable(run.artifact_uri)}/{name}"
+        return str(local_file_uri_to_path(uri)) if uri.startswith("file:") else redacted(uri)
 
     def check(self) -> None:
         with self.errors():
             self.client.search_experiments(max_results=1)
             if self._database:
-                with closing(sqlite3.connect(self._database, timeout=60)) as connection:
-                    (found,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-                if found != "ok":
-                    raise StoreError(f"{self._database} is damaged: {found} Restore its backup.")
+                database.check(self._database)
 
     def finished(self, run_id: str) -> bool:
         """One that was purged is taken to have been."""
@@ -145,77 +196,53 @@ class Store:
 
     def end(self, run_id: str, status: str = "FINISHED") -> None:
         # Not `set_terminated`, which prints a link into the caller's standard output.
+        update, now = self.client._tracking_client.store.update_run_info, int(time.time() * 1000)
         with self.errors():
-            self.client._tracking_client.store.update_run_info(
-                run_id, RunStatus.from_string(status), int(time.time() * 1000), None
-            )
+            self.watched(update, run_id, RunStatus.from_string(status), now, None)
 
-    def _knock(self) -> None:
-        """Fail at once if nobody is there. The client itself would retry for minutes."""
-        from mlflow.utils.credentials import get_default_host_creds
-        from mlflow.utils.rest_utils import http_request
+    def _uri_for_shell(self) -> str:
+        """One that may hold a secret is never printed: the shell takes it from the variable."""
+        parts = urlsplit(self.uri)
+        plain = self.label == self.uri or (self._direct and not (parts.password or parts.query))
+        return shlex.quote(self.uri) if plain else '"${MLFLOW_TRACKING_URI:?}"'
 
+    def _open_client(self) -> MlflowClient:
         try:
-            http_request(
-                get_default_host_creds(self.uri), "/health", "GET", max_retries=0, timeout=10
-            )
+            return MlflowClient(self.uri, self.registry_uri)
         except MlflowException as error:
+            if "out-of-date database schema" not in str(error):
+                raise
+        if database.is_from_newer_mlflow(self.uri):
             raise StoreError(
-                f"MLflow at {self.label} cannot be reached. "
-                "Start the server, or correct MLFLOW_TRACKING_URI."
-            ) from error
+                f"{self.label} was written by a newer MLflow than this one. Upgrade MLflow with: "
+                + shlex.join([sys.executable, "-m", "pip", "install", "--upgrade", "mlflow"])
+            )
+        if not (self.embedded and self._database):
+            raise StoreError(
+                f"{self.label} has the tables of an older MLflow. Back it up, and then migrate "
+                f"it with: {shlex.join([*_MLFLOW, 'db', 'upgrade'])} {self._uri_for_shell()}"
+            )
+        database.upgrade(self._database)
+        return MlflowClient(self.uri, self.registry_uri)
 
-    def _prepare(self, database: Path) -> None:
-        database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(f"{database}.lock"):
-            if not database.exists():
-                _create(database)
-            elif self.embedded:
-                _follow_move(database)
+    def _former_artifacts(self) -> str | None:
+        """Where the database has our artifacts, if they were moved or restored from there."""
+        names = ["Default"] if self.embedded else []
+        if self._direct:
+            here = Path(local_file_uri_to_path(self.artifacts))
+            names += [folder.name for folder in here.glob(f"{LEDGER_PREFIX}*")]
+        for experiment in filter(None, map(self.client.get_experiment_by_name, names)):
+            location: str = experiment.artifact_location
+            before = posixpath.dirname(location)
+            if before == self.artifacts:
+                return None
+            if before.startswith("file:") and before.endswith("/artifacts"):
+                # A SQLite file came along with the folder. A database server may still be in use
+                # by the vault that this one was copied from, and must go on working for it.
+                in_use = not self._database and Path(local_file_uri_to_path(location)).is_dir()
+                return None if in_use else before
+        return None
 
 
 def _folder_of(files: ArtifactRepository) -> Path | None:
     return Path(files.artifact_dir) if isinstance(files, LocalArtifactRepository) else None
-
-
-def _artifacts_of(database: Path) -> str:
-    return (database.parent / "artifacts").as_uri()
-
-
-def _create(database: Path) -> None:
-    """Build the tables aside, so that a kill never leaves half a schema."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    with TemporaryDirectory(dir=database.parent, prefix=".") as folder:
-        fresh = Path(folder, database.name)
-        SqlAlchemyStore(f"{_SQLITE}{fresh}", _artifacts_of(database)).engine.dispose()
-        fresh.rename(database)
-
-
-def _upgrade(database: Path) -> None:
-    """A newer MLflow refuses older tables. They are migrated aside, and the old file is kept."""
-    from mlflow.store.db.utils import _upgrade_db, create_sqlalchemy_engine
-
-    with FileLock(f"{database}.lock"), TemporaryDirectory(dir=database.parent, prefix=".") as aside:
-        fresh = Path(shutil.copy(database, aside))
-        _upgrade_db(engine := create_sqlalchemy_engine(f"{_SQLITE}{fresh}"))
-        engine.dispose()
-        shutil.copy(database, f"{database}.before-upgrade")
-        # Into the same file, which MLflow's pool of connections has open.
-        with closing(sqlite3.connect(fresh)) as new, closing(sqlite3.connect(database)) as old:
-            new.backup(old)
-
-
-def _follow_move(database: Path) -> None:
-    """MLflow stores absolute paths. After a vault is moved or restored, point them at its files."""
-    here = _artifacts_of(database)
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        row: Any = connection.execute(query).fetchone()
-        before = row[0].removesuffix("/0") if row else here
-        if before == here or not before.endswith("/artifacts"):
-            return
-        for table, columns in _LOCATION_COLUMNS.items():
-            for column in columns:
-                update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
-                connection.execute(update, (f"{before}/", f"{here}/"))
