@@ -69,6 +69,13 @@ def delete_two_runs(vault):
         client.delete_run(run.run_id)
 
 
+def delete_a_run_that_the_vault_never_saw(vault):
+    client, runs = entries(vault)
+    client.delete_run(runs[-1].run_id)
+    for name in ("index.db", "ledger.json"):
+        (vault.path / name).unlink()
+
+
 def delete_the_ledger(vault):
     client, runs = entries(vault)
     client.delete_experiment(runs[0].experiment_id)
@@ -98,6 +105,7 @@ def cut_the_memory(vault):
     ("harm", "cause"),
     [
         (delete_two_runs, "records missing: 2"),
+        (delete_a_run_that_the_vault_never_saw, "records missing: 1"),
         (delete_the_ledger, "was deleted"),
         (rename_the_ledger, "renamed to 'old stuff'"),
         (delete_the_jobs_experiment, "experiment ownmark was deleted"),

@@ -7,13 +7,13 @@ owner's signature, names the entries before it, and the vault remembers the newe
 import hashlib
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 from filelock import FileLock
-from mlflow.entities import RunInfo
+from mlflow.entities import RunInfo, ViewType
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from ownmark.errors import LedgerError, MissingArtifactError, VaultError
@@ -166,6 +166,8 @@ class Ledger:
                 self.index.add(digest, run.run_id, self._checked(digest, run))
         heads = memory.heads if (memory := self._memory()) else ()
         expected = self.index.expected(start.place) | {h for h in heads if not self.index.run_of(h)}
+        if not start.token:
+            expected |= self._deleted_unseen()
         if missing := sorted(expected - runs.keys()):
             if start.token:
                 return self._catch_up(Bookmark())
@@ -176,6 +178,20 @@ class Ledger:
         self.index.settle({each: run.run_id for each, run in runs.items()}, start.place, bookmark)
         self._remember()
         return runs
+
+    def _deleted_unseen(self) -> set[str]:
+        """Genuine entries that were deleted before this vault saw them, as a colleague's may be."""
+        with self._store.errors():
+            deleted = self._store.client.search_runs(
+                [self._experiment], f"tags.`{ENTRY_TAG}` != ''", ViewType.DELETED_ONLY
+            )
+        genuine = set()
+        for run in deleted:
+            if not self.index.run_of(digest := run.data.tags[ENTRY_TAG]):
+                with suppress(LedgerError):
+                    self._checked(digest, run.info)
+                    genuine.add(digest)
+        return genuine
 
     def _list(self, start: Bookmark) -> tuple[dict[str, RunInfo], Bookmark]:
         runs: dict[str, RunInfo] = {}

@@ -227,10 +227,10 @@ class Store:
 
     def _former_artifacts(self) -> str | None:
         """Where the database has our artifacts, if they were moved or restored from there."""
+        here = Path(local_file_uri_to_path(self.artifacts))
         names = ["Default"] if self.embedded else []
         if self._direct:
-            here = Path(local_file_uri_to_path(self.artifacts))
-            names += [folder.name for folder in here.glob(f"{LEDGER_PREFIX}*")]
+            names += [each.name for each in here.glob(f"{LEDGER_PREFIX}*") if any(each.glob("*"))]
         for experiment in filter(None, map(self.client.get_experiment_by_name, names)):
             location: str = experiment.artifact_location
             before = posixpath.dirname(location)
@@ -239,7 +239,10 @@ class Store:
             if before.startswith("file:") and before.endswith("/artifacts"):
                 # A SQLite file came along with the folder. A database server may still be in use
                 # by the vault that this one was copied from, and must go on working for it.
-                in_use = not self._database and Path(local_file_uri_to_path(location)).is_dir()
+                there, runs = Path(local_file_uri_to_path(location)), here / experiment.name
+                in_use = not self._database and any(
+                    (there / run.name).is_dir() for run in runs.iterdir()
+                )
                 return None if in_use else before
         return None
 
