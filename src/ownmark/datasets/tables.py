@@ -10,7 +10,7 @@ from typing import Any
 
 from ownmark.datasets.stated import listed
 from ownmark.errors import DataError, UsageError, cause
-from ownmark.media import sheets
+from ownmark.media import sheets, workbooks
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 MAX_BYTES = 1 << 30
@@ -73,7 +73,7 @@ def _text_of(path: Path, target: str) -> str:
     """Of a workbook, the sheet that has the column."""
     if path.suffix.lower() != ".xlsx":
         return sheets.text_of(path)
-    book = sheets.workbook(path)
+    book = workbooks.rows_of(path)
     headed = [
         title
         for title, rows in book.items()

@@ -1,25 +1,37 @@
-"""Rows of text from a CSV or a workbook, as people save them."""
+"""Rows of text from a CSV, as people save them."""
 
 import csv
 import io
 import re
-import warnings
-import zipfile
 from collections.abc import Callable, Iterator
-from datetime import date, time
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ownmark.errors import DataError, cause
+from ownmark.errors import DataError
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 20
-MAX_WORKBOOK_BYTES = 256 << 20  # unpacked
-_MOST_COLUMNS = 1024
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # as pasted from a chat
 
 Row = list[str]
+
+
+class Record(NamedTuple):
+    """A row with its number. A workbook adds how it is shown, by the places of its cells."""
+
+    number: int  # from 1, as a spreadsheet or an editor counts
+    cells: Row
+    hidden: bool = False  # by hand or by a filter
+    bold: tuple[int, ...] = ()
+    struck: tuple[int, ...] = ()
+
+    def cell(self, place: int) -> str:
+        return self.cells[place] if place < len(self.cells) else ""
+
+    @property
+    def filled(self) -> Row:
+        return list(filter(None, self.cells))
 
 
 class Heading(NamedTuple):
@@ -52,33 +64,3 @@ def first_lines(text: str) -> Iterator[Heading]:
 def heading(text: str, wanted: Callable[[Row], object]) -> Heading | None:
     """The first that is wanted and has several cells, which shows the delimiter."""
     return next((h for h in first_lines(text) if len(h.cells) > 1 and wanted(h.cells)), None)
-
-
-def workbook(path: Path) -> dict[str, list[Row]]:
-    """Each visible sheet that holds anything. A formula gives the value that was saved with it."""
-    import openpyxl
-
-    try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            if sum(m.file_size for m in zipfile.ZipFile(file).infolist()) > MAX_WORKBOOK_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_WORKBOOK_BYTES >> 20} MiB")
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = {s.title: _cells(s) for s in book.worksheets if s.sheet_state == "visible"}
-    except Exception as error:  # its parsers raise every kind of exception on damaged input
-        raise DataError(f"{path} cannot be read as an xlsx workbook: {cause(error)}.") from error
-    return {title: rows for title, rows in sheets.items() if any(map(any, rows))}
-
-
-def _cells(sheet: Any) -> list[Row]:
-    sheet.reset_dimensions()  # which other programs often state wrongly
-    return [[_shown(cell) for cell in row[:_MOST_COLUMNS]] for row in sheet.iter_rows()]
-
-
-def _shown(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, date | time):
-        return value.isoformat().removesuffix("T00:00:00")
-    if isinstance(value, int | float) and not isinstance(value, bool) and value % 1 == 0:
-        digits = cell.number_format
-        return str(int(value)).zfill(len(digits) if set(digits) == {"0"} else 0)
-    return "" if value is None else str(value).strip()

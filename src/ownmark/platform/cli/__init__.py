@@ -4,7 +4,7 @@ import os
 
 import typer
 
-from ownmark.platform.cli import garbage, streams
+from ownmark.platform.cli import garbage, interrupts, streams
 from ownmark.platform.cli.audit import audit
 from ownmark.platform.cli.demo import demo
 from ownmark.platform.cli.doctor import doctor
@@ -42,5 +42,6 @@ def main() -> None:
     }.items():
         os.environ.setdefault(name, value)
     streams.survive_closed_pipes()
+    interrupts.end_soon_after_ctrl_c()
     with garbage.put_off():
         app(prog_name="ownmark")
