@@ -1,8 +1,11 @@
 """What `doctor` finds, and who can open a vault."""
 
+import os
 import shutil
 import stat
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pictures
 import programs
@@ -99,3 +102,32 @@ def test_the_gates_folder_stays_open_and_never_gets_a_key(own, tmp_path):
     with pytest.raises(VaultError, match="has no key"):
         home.ledger(create=True)
     assert stat.S_IMODE(gate.stat().st_mode) == 0o755
+
+
+@contextmanager
+def as_another_user():
+    """Yields a folder of root's that the other user can enter."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
+    with TemporaryDirectory() as scratch:
+        (folder := Path(scratch)).chmod(0o777)
+        (folder / "shut").mkdir(0o700)
+        os.seteuid(65534)
+        try:
+            yield folder
+        finally:
+            os.seteuid(0)
+
+
+def test_another_users_folder_is_no_vault_but_a_folder_inside_it_is():
+    import ownmark.platform.doctor
+    import ownmark.registry.ledger  # noqa: F401 (the other user may not be able to read them)
+
+    with as_another_user() as folder:
+        with pytest.raises(VaultError, match=r"cannot be made private.*new folder inside it"):
+            Home(folder, None, None).make()
+        Home(folder / "mine", None, None).make()
+        assert open_to_others(folder / "mine") == []
+        with pytest.raises(VaultError, match="private to another user"):
+            Vault.open(folder / "shut").list()
+        assert "Permission denied" in failures(Vault.open(folder / "shut"))["key"]

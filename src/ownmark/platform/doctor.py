@@ -1,5 +1,6 @@
 """Whether a vault could trace every copy that it has issued, and log what it finds."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -31,7 +32,7 @@ class Check:
 def checks(home: Home) -> Iterator[Check]:
     """Without a key it opens no store, since that would make one."""
     yield _checked("key", partial(_key, home))
-    if home.has_key:
+    if os.access(home.path / KEY_FILE, os.F_OK, effective_ids=True):
         yield _checked("folder", partial(_folder, home))
         # Each of these needs the one before it. Nothing is written to a store without our ledger.
         for part, check in ("store", _store), ("ledger", _ledger), ("logging", _logging):
@@ -40,7 +41,7 @@ def checks(home: Home) -> Iterator[Check]:
                 break
         else:
             yield _checked("other keys", partial(_other_keys, home))
-    if (home.path / FILE).exists():
+    if os.access(home.path / FILE, os.F_OK, effective_ids=True):
         yield _checked("policy", partial(_policy, home))
     for extra in dict.fromkeys(EXTRAS.values()):
         if lacking := [m for m, own in EXTRAS.items() if own == extra and not find_spec(m)]:

@@ -62,7 +62,13 @@ class Home:
 
     @property
     def has_key(self) -> bool:
-        return self._key_file.exists()
+        try:
+            return self._key_file.exists()
+        except PermissionError as error:
+            raise VaultError(
+                f"The vault {self.path} is private to another user. "
+                "Run this as that user, or set OWNMARK_HOME to a vault of your own."
+            ) from error
 
     def environment(self) -> dict[str, str]:
         """For a child process to open this same vault."""
@@ -133,9 +139,10 @@ class Home:
 
     def _keep_private(self) -> None:
         """A folder with no key, such as the gate's, holds no secret and is left as it is."""
+        if not self.has_key:
+            return
         try:
-            if self.has_key:
-                privacy.make_private(self.path)
+            privacy.make_private(self.path)
         except VaultError as error:  # the key is there already, so refusing would protect nothing
             if self._first_time("privacy"):
                 progress.note(str(error))
