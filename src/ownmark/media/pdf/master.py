@@ -16,9 +16,11 @@ import pikepdf
 from numpy.typing import NDArray
 from pikepdf import Dictionary, Name, Object, Pdf, Stream
 
+from ownmark.media.pdf import cleaning
 from ownmark.media.pdf.codes import Font
 from ownmark.media.pdf.content import BEFORE_ARRAY, BEFORE_STRING, IN_STRING, Skeleton, Text
 from ownmark.media.pdf.opening import Node, entry, opened
+from ownmark.media.pdf.originals import Original
 
 Bits = NDArray[np.uint8]
 
@@ -89,7 +91,9 @@ def make_master(
 class Press:
     """Makes copies of one master."""
 
-    def __init__(self, master: Master, pdf: Pdf, password: str | None) -> None:
+    def __init__(self, master: Master, pdf: Pdf, name: str, password: str | None) -> None:
+        # Cleaning is done here, as a master that is already in the ledger cannot be changed.
+        self.notes = cleaning.clean(pdf, Original(master.pdf, name, password))
         self._master, self._pdf, self._password = master, pdf, password or ""
         self._streams = self._found(pdf)
         self._width = len(master.switches[0])
@@ -154,7 +158,7 @@ class Press:
 @contextmanager
 def press_for(master: Master, name: str, password: str | None) -> Iterator[Press]:
     with opened(master.pdf, name, password) as pdf:
-        yield Press(master, pdf, password)
+        yield Press(master, pdf, name, password)
 
 
 def _holds(skeleton: Skeleton, marker: str) -> bool:

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from ownmark.errors import DataError, OutputError, OwnmarkError, cause
+from ownmark.media import previews
 from ownmark.media.forms import SUFFIXES, form_of
 from ownmark.media.photos import jpeg, others, png
+from ownmark.media.photos.metadata import Cleaner
 from ownmark.media.photos.photo import Array, Metadata, Photo
 
 
@@ -22,10 +24,12 @@ def for_marking(content: bytes, name: str, saved_as: str) -> Photo:
     """Its `encode` writes the format `saved_as`."""
     with _decoding(name):
         form = _form(content, name)
-        converted = form != saved_as
-        photo = others.read(content, form) if converted and form == "JPEG" else _read(content, form)
+        converted, cleaner = form != saved_as, Cleaner()
+        read = others.read if converted and form == "JPEG" else _read
+        photo = read(content, form, cleaner)
     if photo.unmarkable:
         raise DataError(f"{name} cannot be marked: {photo.unmarkable}.")
+    photo = replace(photo, notes=previews.note(cleaner.dropped))
     if not converted:
         return photo
     if "DICOM" in (form, saved_as) or photo.cmyk or photo.negative:
@@ -35,7 +39,9 @@ def for_marking(content: bytes, name: str, saved_as: str) -> Photo:
     if saved_as in ("JPEG", "WebP") and photo.pixels.dtype != np.uint8:
         photo = replace(photo, pixels=np.rint(photo.pixels / np.float32(257)).astype(np.uint8))
     write, metadata = _writer(saved_as), photo.metadata
-    return replace(photo, encode=lambda pixels: write(pixels, metadata), quantisation=None)
+    note = f"As {saved_as}, it keeps only the {form}'s main picture, EXIF, XMP and colour profile."
+    photo = replace(photo, quantisation=None, notes=(*photo.notes, note))
+    return replace(photo, encode=lambda pixels: write(pixels, metadata))
 
 
 def _form(content: bytes, name: str) -> str:
@@ -44,17 +50,19 @@ def _form(content: bytes, name: str) -> str:
     raise DataError(f"{name} is corrupt, or is not an image.")
 
 
-def _read(content: bytes, form: str) -> Photo:
+def _read(content: bytes, form: str, cleaner: Cleaner | None = None) -> Photo:
     if form == "DICOM":
         from ownmark.media.photos import dicom
 
-        return dicom.read(content)
+        return dicom.read(content, cleaner)
     if form == "TIFF":
         from ownmark.media.photos import tiff
 
-        return tiff.read(content)
+        return tiff.read(content, cleaner)
     readers = {"JPEG": jpeg.read, "PNG": png.read, "HEIC": others.read_heic}
-    return readers[form](content) if form in readers else others.read(content, form)
+    if form in readers:
+        return readers[form](content, cleaner)
+    return others.read(content, form, cleaner)
 
 
 def _writer(form: str) -> Callable[[Array, Metadata], bytes]:

@@ -9,13 +9,17 @@ from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import pixel_array
 
 from ownmark.media.images import check_size
+from ownmark.media.photos.metadata import Cleaner
 from ownmark.media.photos.photo import Array, Photo
 
-# An icon is an unmarked picture, and the rest describe the pixels as they were.
-_STALE = ("IconImageSequence", "ExtendedOffsetTable", "ExtendedOffsetTableLengths")
+# These describe the pixels as they were.
+_STALE = ("ExtendedOffsetTable", "ExtendedOffsetTableLengths")
+_PICTURES = ["IconImageSequence", "PixelData", "FloatPixelData", "DoubleFloatPixelData"]
+_PICTURES += ["EncapsulatedDocument", "DataSetTrailingPadding"]
+_TEXTS = ("LT", "UT", "UR", "UC", "UN")
 
 
-def read(content: bytes) -> Photo:
+def read(content: bytes, cleaner: Cleaner | None) -> Photo:
     scan = pydicom.dcmread(io.BytesIO(content))
     check_size(scan.Columns, scan.Rows)
     frames, kind = int(scan.get("NumberOfFrames") or 1), scan.PhotometricInterpretation
@@ -25,6 +29,8 @@ def read(content: bytes) -> Photo:
         pixels = apply_color_lut(pixels, scan) if kind == "PALETTE COLOR" else pixels
         pixels = pixels.astype(np.float32)
         unmarkable = f"it is {kind} of {scan.BitsStored} bits, not grey or RGB of 8 to 16"
+    if cleaner:
+        _drop_pictures(scan, cleaner)
     return Photo(
         pixels.reshape(scan.Rows, scan.Columns, -1),
         encode=lambda changed: _derived(scan, changed),
@@ -34,13 +40,28 @@ def read(content: bytes) -> Photo:
     )
 
 
+def _drop_pictures(scan: pydicom.Dataset, cleaner: Cleaner) -> None:
+    """All but its own, at any depth of its sequences."""
+
+    def visit(owner: pydicom.Dataset, element: pydicom.DataElement) -> None:
+        what = f"its element {element.keyword or element.tag}"
+        free = element.is_private or element.keyword == "PrivateInformation" or element.VR in _TEXTS
+        if element.keyword == "PixelData" and owner is scan:
+            return
+        if element.keyword in _PICTURES:
+            cleaner.dropped.append(what)
+            del owner[element.tag]
+        elif free and not cleaner.keeps(what, element.value):
+            element.clear()
+
+    scan.walk(visit)
+    scan.file_meta.walk(visit)
+
+
 def _derived(source: pydicom.Dataset, pixels: Array) -> bytes:
     scan = copy.deepcopy(source)
     for keyword in _STALE:
         scan.pop(keyword, None)
-    for element in list(scan.iterall()):
-        if element.is_private and isinstance(element.value, bytes):
-            element.value = b"" if b"\xff\xd8\xff" in element.value else element.value
     origin = pydicom.Dataset()
     origin.ReferencedSOPClassUID = source.SOPClassUID
     origin.ReferencedSOPInstanceUID = source.SOPInstanceUID

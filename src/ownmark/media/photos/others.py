@@ -7,18 +7,22 @@ import numpy as np
 from PIL import Image
 
 from ownmark.media.images import check_size
-from ownmark.media.photos.metadata import array, metadata_of, opened
+from ownmark.media.photos.metadata import Cleaner, array, metadata_of, opened
 from ownmark.media.photos.photo import Array, Metadata, Photo
 
 WEBP_QUALITY = 92
+_WEBP_CHUNKS = (b"VP8 ", b"VP8L", b"VP8X", b"ALPH", b"ICCP", b"EXIF", b"XMP ")
 
 
-def read(content: bytes, form: str) -> Photo:
+def read(content: bytes, form: str, cleaner: Cleaner | None) -> Photo:
     picture = opened(content, form)
-    metadata = metadata_of(picture)
+    metadata = metadata_of(picture, cleaner)
     animated = form != "JPEG" and getattr(picture, "n_frames", 1) > 1
     mode = "RGBA" if picture.has_transparency_data else "L" if picture.mode == "L" else "RGB"
     lossless = b"VP8 " not in _webp_chunks(content) if form == "WebP" else None
+    if cleaner and form == "WebP":
+        unknown = (each for each in _webp_chunks(content) if each not in _WEBP_CHUNKS)
+        cleaner.dropped += [f"its chunk {each.decode('latin-1')!r}" for each in unknown]
     return Photo(
         array(picture.convert(mode)),
         metadata,
@@ -27,7 +31,7 @@ def read(content: bytes, form: str) -> Photo:
     )
 
 
-def read_heic(content: bytes) -> Photo:
+def read_heic(content: bytes, cleaner: Cleaner | None) -> Photo:
     import pi_heif
 
     file = pi_heif.open_heif(io.BytesIO(content), convert_hdr_to_8bit=False)
@@ -36,7 +40,7 @@ def read_heic(content: bytes) -> Photo:
     described.info = dict(file.info)
     pi_heif.set_orientation(described.info)  # the decoder has turned the pixels already
     pixels = np.array(file).reshape(file.size[1], file.size[0], -1)
-    return Photo(pixels, metadata_of(described))
+    return Photo(pixels, metadata_of(described, cleaner))
 
 
 def write_webp(pixels: Array, metadata: Metadata, lossless: bool = False) -> bytes:

@@ -46,6 +46,7 @@ class Photo:
     padding: float | None = None  # a value that means no data
     quantisation: Array | None = None  # (8, 8): the steps that a JPEG's luma already sits on
     unmarkable: str | None = None  # why, if it can only be read
+    notes: tuple[str, ...] = ()  # what a copy lacks of it
 
     @property
     def colours(self) -> int:

@@ -3,20 +3,23 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 import imagecodecs
 from PIL import Image
 
-from ownmark.media.photos.metadata import metadata_of, opened
+from ownmark.media.photos.metadata import Cleaner, metadata_of, opened
 from ownmark.media.photos.photo import Array, Metadata, Photo
 
 _KEPT = (b"sRGB", b"gAMA", b"cHRM", b"cICP", b"mDCV", b"cLLI", b"pHYs", b"tIME")
 _TEXT = (b"tEXt", b"zTXt", b"iTXt")
+_REWRITTEN = (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"eXIf", b"bKGD", b"sBIT", b"hIST")
+_MOST_TEXT = 64 << 20
 _XMP = b"XML:com.adobe.xmp"
 _HEADER_END = 33
 
 
-def read(content: bytes) -> Photo:
+def read(content: bytes, cleaner: Cleaner | None) -> Photo:
     picture = opened(content, "PNG")
     pixels = imagecodecs.png_decode(content)
     chunks = list(_chunks(content))
@@ -25,12 +28,12 @@ def read(content: bytes) -> Photo:
     described.info = dict(picture.info)
     if exif := dict(chunks).get(b"eXIf"):
         described.info["exif"] = exif
-    metadata = metadata_of(described)
-    kept = [
-        (kind, body)
-        for kind, body in chunks
-        if kind in _KEPT or (kind in _TEXT and not body.startswith((_XMP, b"Raw profile")))
-    ]
+    kept = []
+    if cleaner:
+        kept = list(_kept(chunks, cleaner))
+        packets = (_text(k, body) for k, body in chunks if k in _TEXT and body.startswith(_XMP))
+        described.info["xmp"] = next(packets, b"")
+    metadata = metadata_of(described, cleaner)
     unmarkable = None
     if getattr(picture, "n_frames", 1) > 1:
         unmarkable = "it is animated. Save one frame"
@@ -61,6 +64,30 @@ def write(
     # Marked pixels have few long repeats, and searching for them takes most of the time.
     plain = bytes(imagecodecs.png_encode(pixels, strategy=zlib.Z_RLE, filter=128))
     return plain[:_HEADER_END] + extra + plain[_HEADER_END:]
+
+
+def _kept(chunks: list[tuple[bytes, bytes]], cleaner: Cleaner) -> Iterator[tuple[bytes, bytes]]:
+    """The chunks that a copy has as they are."""
+    for kind, body in chunks:
+        if kind in _TEXT:
+            what = "its text " + repr(body.partition(b"\0")[0].decode("latin-1"))
+            if body.startswith(b"Raw profile"):
+                cleaner.dropped.append(what)
+            elif not body.startswith(_XMP) and cleaner.keeps(what, _text(kind, body)):
+                yield kind, body
+        elif kind in _KEPT:
+            yield kind, body
+        elif kind not in _REWRITTEN:
+            cleaner.dropped.append(f"its chunk {kind.decode('latin-1')!r}")
+
+
+def _text(kind: bytes, body: bytes) -> bytes:
+    text = body.partition(b"\0")[2]
+    packed = kind == b"zTXt" or (kind == b"iTXt" and text.startswith(b"\1"))
+    text = text[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else text[packed:]
+    with suppress(zlib.error):  # Viewers pass over a damaged text.
+        return zlib.decompressobj().decompress(text, _MOST_TEXT) if packed else text
+    return text
 
 
 def _chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -10,15 +10,17 @@ from PIL import ExifTags, Image, TiffImagePlugin
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from ownmark.media.images import check_size
-from ownmark.media.photos.metadata import array, drop_preview, opened, without_pictures
+from ownmark.media.photos.metadata import Cleaner, array, opened
 from ownmark.media.photos.photo import Array, Metadata, Photo
 
 _DESCRIPTIVE = (269, 270, 271, 272, 274, 285, 305, 306, 315, 316, 318, 319, 33432, 33723)
 _XMP, _ICC = 700, 34675
 _DIRECTORIES = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
+_KEPT = (*_DESCRIPTIVE, _XMP, _ICC, *_DIRECTORIES)
+_LAST_STANDARD = 532  # The tags up to this one say how the pixels are stored.
 
 
-def read(content: bytes) -> Photo:
+def read(content: bytes, cleaner: Cleaner | None) -> Photo:
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         page = file.pages.first
         check_size(page.imagewidth, page.imagelength)
@@ -33,8 +35,16 @@ def read(content: bytes) -> Photo:
             )
         pixels = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, 2)
         value = page.tags.valueof
-        icc, xmp = value(_ICC, b""), without_pictures(value(_XMP, b""))
-        metadata = Metadata(_exif_of(content), icc, xmp, int(value(274, 1)))
+        metadata = Metadata(orientation=int(value(274, 1)))
+        if cleaner:
+            icc, xmp = cleaner.icc(value(_ICC, b"")), cleaner.xmp(value(_XMP, b""))
+            metadata = Metadata(_exif_of(content, cleaner), icc, xmp, metadata.orientation)
+            if len(file.pages) > 1 or page.subifds:
+                cleaner.dropped.append("its previews and reduced pages")
+            unknown = (
+                tag for tag in page.tags if tag.code > _LAST_STANDARD and tag.code not in _KEPT
+            )
+            cleaner.dropped += [f"its tag {tag.name}" for tag in unknown]
         options = {
             "photometric": "rgb" if page.photometric == PHOTOMETRIC.YCBCR else page.photometric,
             "extrasamples": page.extrasamples or None,
@@ -68,13 +78,14 @@ def write(pixels: Array, metadata: Metadata, options: dict[str, Any] | None = No
     return _described(file.getvalue(), metadata)
 
 
-def _exif_of(content: bytes) -> bytes:
+def _exif_of(content: bytes, cleaner: Cleaner) -> bytes:
     source, kept = Image.Exif(), Image.Exif()
     source.load_from_fp(io.BytesIO(content))
     kept.update({tag: source[tag] for tag in _DESCRIPTIVE if tag in source})
+    cleaner.tags(kept)
     for tag in _DIRECTORIES:
         if details := source.get_ifd(tag):
-            drop_preview(details)
+            cleaner.tags(details)
             details.pop(ExifTags.IFD.Interop, None)
             kept[tag] = details
     return kept.tobytes() if kept else b""

@@ -16,6 +16,7 @@ from rasterio.errors import RasterioError
 
 from ownmark import progress
 from ownmark.errors import OutputError, cause
+from ownmark.media import previews
 from ownmark.media.brightness import Window
 from ownmark.media.scenes.reading import Array, Scene
 
@@ -56,6 +57,18 @@ def rewrite(scene: Scene, path: Path, edit: Edit) -> None:
         except (RasterioError, CPLE_BaseError) as error:
             raise OutputError(f"The copy cannot be written: {cause(error)}") from error
         first.unlink()
+
+
+def notes(scene: Scene) -> tuple[str, ...]:
+    """What `rewrite` leaves out."""
+    source = scene.dataset
+    tags = (tag for _, _, each in _tags(source) for tag in each.items())
+    dropped = [f"its tag {key}" for key, text in tags if _holds_picture(text)]
+    packets = (each for each in source.tag_namespaces() if each.startswith("xml:"))
+    dropped += [f"its embedded {each.removeprefix('xml:')}" for each in packets]
+    dropped += ["its further pages"] * bool(source.subdatasets)
+    dropped += ["its overviews"] * bool(source.driver != "GTiff" and source.overviews(1))
+    return previews.note(dropped)
 
 
 def _edited(scene: Scene, edit: Edit, masked: bool) -> Iterator[tuple[Any, Array, Array | None]]:
@@ -100,15 +113,26 @@ def _describe(source: Any, copy: Any) -> None:
     if source.rpcs:
         copy.rpcs = source.rpcs
     copy.colorinterp, copy.scales, copy.offsets = source.colorinterp, source.scales, source.offsets
-    for number in (0, *source.indexes):
-        for space in {None, *source.tag_namespaces(number)}:
-            if not (space and space.startswith(_NOT_TAGS)):
-                copy.update_tags(number, space, **source.tags(number, space))
+    for number, space, tags in _tags(source):
+        kept = {key: text for key, text in tags.items() if not _holds_picture(text)}
+        copy.update_tags(number, space, **kept)
     for number, text, unit in zip(source.indexes, source.descriptions, source.units, strict=True):
         if text:
             copy.set_band_description(number, text)
         if unit:
             copy.set_band_unit(number, unit)
+
+
+def _tags(source: Any) -> Iterator[tuple[int, str | None, dict[str, str]]]:
+    """Each band's tags in each namespace. Band 0 is the whole scene."""
+    for number in (0, *source.indexes):
+        for space in {None, *source.tag_namespaces(number)}:
+            if not (space and space.startswith(_NOT_TAGS)):
+                yield number, space, source.tags(number, space)
+
+
+def _holds_picture(text: str) -> bool:
+    return previews.holds_picture(text.encode(errors="replace"))
 
 
 def _windows(scene: Scene) -> Iterator[Window]:
