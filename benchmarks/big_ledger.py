@@ -13,7 +13,7 @@ from harness import DATA, clock, describe_machine, race, report
 from ownmark import Vault
 from ownmark.platform.home import Home
 from ownmark.registry.records import Draw, Issue
-from ownmark.verifiers.images import load_targets
+from ownmark.verifiers.images.targets import load_targets
 
 PHOTO, OTHER = (DATA / "photos/bsds500" / name for name in ("12074.jpg", "12084.jpg"))
 

@@ -13,7 +13,7 @@ from ownmark.registry.draws import drawing_key
 from ownmark.schemes.rdwt import detector
 from ownmark.schemes.rdwt.reading import detect
 from ownmark.schemes.ring import reading, views
-from ownmark.verifiers.images import load_targets
+from ownmark.verifiers.images.targets import load_targets
 
 MESSAGE = "© 2027 档案馆 #4"
 MILD = ("none", "JPEG 90", "JPEG 75", "noise 5", "rotate 90", "mirror")

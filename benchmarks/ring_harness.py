@@ -14,7 +14,8 @@ from PIL import Image
 from ownmark.datasets import synthetic
 from ownmark.media.brightness import Grey
 from ownmark.schemes.ring import informed
-from ownmark.verifiers.images import examine, load_targets
+from ownmark.verifiers.images.judging import examine
+from ownmark.verifiers.images.targets import load_targets
 
 COPIES = 1000
 HALF = slice(0 if "--tuning" in sys.argv else 1, None, 2)

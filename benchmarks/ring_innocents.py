@@ -7,7 +7,7 @@ from ring_harness import Agency, photos_of_512, pixels_of
 from ownmark.media.brightness import Grey
 from ownmark.schemes.ring import reading
 from ownmark.significance import score_bound
-from ownmark.verifiers.images import load_targets
+from ownmark.verifiers.images.targets import load_targets
 
 
 def tally(title, findings):

@@ -36,7 +36,7 @@ from ownmark.platform.home import Home
 from ownmark.platform.tables import table
 from ownmark.registry.clerk import Clerk
 from ownmark.registry.records import Issue, Refusal
-from ownmark.verifiers.images import load_targets
+from ownmark.verifiers.images.targets import load_targets
 from ownmark.verifiers.rosters import Roster
 
 TO = ["acme", "=bolt"]

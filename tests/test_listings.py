@@ -232,7 +232,7 @@ def test_a_batch_with_something_untested_is_not_cleared(studio, tmp_path):
     filled(tmp_path, {"outer.zip": zipped([("inner.zip", zipped([("a.png", leak)]))])})
     closed, unrelated = studio.vault.verify_each(tmp_path, jobs=1)
     assert "zip in a zip" in closed.reason and unrelated.verdict == "no-match"
-    assert exit_status([closed.verdict, unrelated.verdict]) != 1
+    assert exit_status([closed.verdict, unrelated.verdict]) == 3
 
 
 def test_names_that_are_not_utf_8_are_marked_and_verified_with_the_rest(vault, tmp_path):

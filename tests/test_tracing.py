@@ -14,7 +14,8 @@ from pictures import photo, psnr, save
 from PIL import Image
 
 from ownmark.datasets import edits
-from ownmark.errors import DataError, LedgerError, RefusedError, UsageError
+from ownmark.errors import DataError, LedgerError, UsageError
+from ownmark.schemes.ring.reading import most_readings
 from ownmark.schemes.ring.template import Pattern
 
 
@@ -53,7 +54,8 @@ def test_each_copy_names_its_recipient_alone(studio):
         for suspect in (copy.output, Image.open(copy.output), studio.pixels(recipient) / 255):
             finding = studio.vault.verify(suspect)
             assert [(m.recipient, m.copy) for m in finding.matches] == [(recipient, copy.copy)]
-            assert finding.scores["nc"] > 0.95 and finding.scores["candidates"] == 3 * 8
+            assert finding.scores["nc"] > 0.95
+            assert finding.scores["candidates"] == 3 * most_readings(photo(3).shape[1::-1])
         assert psnr(studio.pixels(recipient), photo(3)) == pytest.approx(copy.quality["psnr"], 1e-3)
         assert copy.quality["psnr"] > 40 and copy.name == "images" and copy.scheme == "ring"
 
@@ -88,7 +90,8 @@ def test_copies_of_many_images_are_told_apart_and_all_count(vault, tmp_path):
         source = save(tmp_path / f"{seed}.jpg", photo(seed, 256, 256), quality=95)
         vault.mark(source, [f"r{n}" for n in range(count)], out=tmp_path / "{to}-{file}")
     finding = vault.verify(tmp_path / "r77-1.jpg")
-    assert named(finding) == ["r77"] and finding.scores["candidates"] == 151 * 8
+    assert named(finding) == ["r77"]
+    assert finding.scores["candidates"] == 151 * most_readings((256, 256))
     assert "copy of 2.jpg issued to r0" in vault.verify(tmp_path / "r0-2.jpg").headline
     assert len(vault.list()) == 151
 
@@ -99,7 +102,11 @@ def test_images_under_another_name_are_found_or_left_out(vault, tmp_path):
         vault.mark(source, "acme", name=name, out=tmp_path / "copy-{file}")
     assert vault.verify(tmp_path / "copy-1.png").name == "images"
     assert vault.verify(tmp_path / "copy-2.png").name == "archive"
-    assert vault.verify(tmp_path / "copy-2.png", name="images").verdict == "no-match"
+    excluded = vault.verify(tmp_path / "copy-2.png", name="images")
+    assert excluded.verdict == "inconclusive" and "a copy of archive" in excluded.reason
+    unrelated = vault.verify(photo(9), name="images")
+    assert unrelated.verdict == "no-match" and unrelated.only == "images"
+    assert "copy of images. No other was tested" in unrelated.headline
 
 
 WITH_ORIGINAL = {
@@ -122,23 +129,24 @@ def test_the_original_reads_what_is_lost_without_it(studio, edit):
     assert studio.vault.verify(innocent, original=studio.source).matches == ()
 
 
-def test_a_resaved_original_will_do(studio, tmp_path):
-    resaved = save(tmp_path / "original.jpg", photo(3), quality=98)
-    suspect = edits.perspective(studio.pixels(), 0.1)
-    assert named(studio.vault.verify(suspect, original=resaved)) == ["acme"]
+@pytest.mark.parametrize("kind", ["a copy", "resaved", "with a faint negative of a mark"])
+def test_only_a_recorded_source_is_an_original(studio, tmp_path, kind):
+    faint = np.rint(photo(3) - 0.06 * (studio.pixels() - photo(3).astype(float)))
+    original = {
+        "a copy": lambda: studio.copies["acme"].output,
+        "resaved": lambda: save(tmp_path / "o.jpg", photo(3)),
+        "with a faint negative of a mark": lambda: save(tmp_path / "o.png", np.uint8(faint)),
+    }[kind]()
+    with pytest.raises(UsageError, match=r"is itself marked|is no recorded source"):
+        studio.vault.verify(photo(3), original=original)
 
 
-@pytest.mark.parametrize("disguise", ["none", "JPEG", "notched negative"])
-def test_a_copy_is_never_the_original(studio, tmp_path, disguise):
-    disguised = {
-        "none": lambda: studio.copies["acme"].output,
-        "JPEG": lambda: save(tmp_path / "o.jpg", studio.pixels()),
-        "notched negative": lambda: save(
-            tmp_path / "o.png", 255 - pictures.notched(grey(studio.pixels()))
-        ),
-    }
-    with pytest.raises(UsageError, match="is itself marked"):
-        studio.vault.verify(255 - photo(3), original=disguised[disguise]())
+def test_a_doctored_source_accuses_nobody_of_another_sources_copy(studio, vault, tmp_path):
+    (copy,) = vault.mark(studio.source, "acme", out=tmp_path / "acme.png")
+    negative = 2.0 * photo(3) - pictures.shown(copy.output)
+    doctored = save(tmp_path / "doctored.png", np.uint8(negative.clip(0, 255)))
+    vault.mark(doctored, "zed", out=tmp_path / "zed.png", from_copy=True)
+    assert vault.verify(photo(3), original=doctored).matches == ()
 
 
 @pytest.mark.parametrize("seed", [4, 5, 6])
@@ -167,18 +175,6 @@ def test_our_template_without_a_readable_copy_is_inconclusive(studio):
     assert finding.verdict == "inconclusive" and "carries our template" in finding.reason
 
 
-def test_a_copy_is_not_marked_again_by_accident(vault, tmp_path):
-    (first,) = vault.mark(save(tmp_path / "a.png", photo(3)), "acme", out=tmp_path / "first.png")
-    edited = save(tmp_path / "edited.jpg", edits.crop(pictures.shown(first.output), 0.8))
-    for source in (first.output, edited):
-        with pytest.raises(RefusedError, match=r"already marked.*acme.*--from-copy"):
-            vault.mark(source, "bolt", out=tmp_path / "second.png")
-    vault.mark(first.output, "bolt", out=tmp_path / "second.png", from_copy=True)
-    assert named(vault.verify(tmp_path / "second.png")) == ["bolt"]
-    with pytest.raises(UsageError, match="is itself marked"):
-        vault.verify(photo(3), original=first.output)
-
-
 def test_a_rerun_gives_the_same_file(studio, tmp_path):
     (again,) = studio.vault.mark(studio.source, "acme", out=tmp_path / "again.png")
     assert (again.copy, again.sha256) == (studio.copies["acme"].copy, studio.copies["acme"].sha256)
@@ -197,7 +193,8 @@ def test_an_array_that_is_no_picture_is_named(studio, shape):
 
 def test_the_report_shows_the_suspect_its_ring_and_what_was_undone(studio):
     finding = studio.vault.verify(edits.resize(edits.rotate(studio.pixels(), 30), 0.8))
-    page = Path(finding.report).read_text()
+    page, logged = Path(finding.owner_report).read_text(), Path(finding.report).read_text()
+    assert "data:image" not in logged and "30.0°" in logged and "<sup>" not in logged
     assert page.count("data:image/jpeg") == 2 and "<circle" in page
     assert "30.0°" in page and "80.1%" in page and "copy of proof.png issued to acme" in page
 

@@ -11,6 +11,8 @@ Plane = NDArray[np.float32]
 Size = tuple[int, int]
 """Width, then height."""
 
+_MOST_HELD = 16_000_000  # pixels
+
 
 class Window(NamedTuple):
     left: int
@@ -56,6 +58,26 @@ class Grey:
 
     def brightness(self, window: Window, size: Size) -> Plane:
         return shrunk(self.values[window.slices], size)
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """A picture that is held in memory at a fraction of its size, to be read at that or less."""
+
+    size: Size
+    small: Grey
+
+    @classmethod
+    def if_small(cls, picture: Picture, factor: int) -> Picture:
+        """Return the picture itself if it would still be too large to hold."""
+        size = reduced(picture.size, factor)
+        if size[0] * size[1] > _MOST_HELD:
+            return picture
+        return cls(picture.size, Grey(picture.brightness(whole(picture), size)))
+
+    def brightness(self, window: Window, size: Size) -> Plane:
+        scales = np.tile(np.divide(self.small.size, self.size), 2)
+        return self.small.brightness(Window(*map(round, window * scales)), size)
 
 
 def shrunk(values: NDArray[Any], size: Size) -> Plane:

@@ -8,7 +8,7 @@ from ownmark import progress
 from ownmark.errors import DataError, UsageError
 from ownmark.media import buckets, forms, urls
 from ownmark.media.listing import Listing
-from ownmark.media.sources import File
+from ownmark.media.sources import File, is_undecodable
 from ownmark.schemes import Kind
 
 
@@ -37,9 +37,14 @@ def listing_of(given: Any, texts: bool) -> Listing | None:
     return listing
 
 
+def needs_fetching(given: Any) -> bool:
+    """Return whether it is in a bucket, or has a name that some libraries cannot open."""
+    return not isinstance(given, File) and (buckets.is_object(given) or is_undecodable(given))
+
+
 def fetched(given: Any) -> AbstractContextManager[Any]:
-    """One object of a bucket, as a File. Anything else is left as it is."""
-    if not buckets.is_object(given):
+    """Give what needs fetching as a File, and anything else as it is."""
+    if not needs_fetching(given):
         return nullcontext(given)
     if (listing := Listing.of([given])).many and not listing.items[0].fault:
         raise UsageError(f"{given} is not one file. For many, use verify_each.")

@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ownmark.errors import require
-from ownmark.media import buckets
-from ownmark.media.sources import File
 from ownmark.platform import crews, recipients
 from ownmark.platform.copies import Copy, Failure, IncompleteError
 from ownmark.platform.home import Home
-from ownmark.platform.kinds import fetched, kind_of, refuse_for
+from ownmark.platform.kinds import fetched, kind_of, needs_fetching, refuse_for
 from ownmark.platform.marking import Order
-from ownmark.schemes import check_scheme, scheme_for
+from ownmark.schemes import check_scheme, scheme_for, schemes_of
 from ownmark.significance import DEFAULT_ALPHA, check_alpha
 
 if TYPE_CHECKING:
@@ -196,29 +194,24 @@ class Vault:
         """
         check_scheme(scheme)
         check_alpha(alpha)
-        if buckets.is_object(suspect) or buckets.is_object(original):
+        if needs_fetching(suspect) or needs_fetching(original):
             given = {name: value for name, value in locals().items() if name != "self"}
             with fetched(suspect) as given["suspect"], fetched(original) as given["original"]:
                 return self.verify(**given)
         from ownmark.platform.verifying import Inquiry
 
         kind = kind_of(suspect)
-        if kind != "model" and (blind or (original and kind_of(original) == "document")):
-            # The ledger has a document's original.
-            scheme = scheme_for("document", scheme)
-        if (kind, scheme) == ("image", "font"):  # a picture of a document
-            original = None
-        else:
+        if kind == "model" or scheme in schemes_of("model"):
             scheme_for(kind, scheme)
         inquiry = Inquiry(name and recipients.tidy(name, "name"), scheme, alpha, blind)
-        if kind == "document":
-            from ownmark.platform.verifying.documents import verify_document
+        if kind != "model":
+            from ownmark.platform.verifying.images import verify_picture_or_pdf
 
-            return verify_document(self._home, File.of(suspect), inquiry, password)
-        if kind == "image":
-            from ownmark.platform.verifying.images import verify_image
-
-            return verify_image(self._home, suspect, inquiry, original)
+            if blind:
+                scheme_for("document", scheme)
+            if scheme == "font" or (original and kind_of(original) == "document"):
+                original = None  # The ledger has a document's original.
+            return verify_picture_or_pdf(self._home, suspect, inquiry, original, password)
         from ownmark.platform.verifying.models import ModelOptions, verify_model
         from ownmark.verifiers.endpoints import Asking
         from ownmark.verifiers.suspects import Loading

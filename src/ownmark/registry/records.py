@@ -45,7 +45,7 @@ class Original(_Sealed, frozen=True):
 
     kind: Literal["original"] = "original"
     step: int  # its pixels to one of the pattern's
-    unmarked: bool  # whether it was searched for an earlier mark
+    unmarked: bool  # whether it was searched for an earlier mark, and held none
 
 
 class Decoder(_Sealed, frozen=True):

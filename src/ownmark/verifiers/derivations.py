@@ -46,7 +46,12 @@ def with_derivations(ledger: "Ledger", finding: Finding) -> Finding:
         for match in finding.matches
         if match.copy not in explained
     )
-    return replace(finding, matches=matches)
+    if not matches or matches[0].copy == finding.matches[0].copy:
+        return replace(finding, matches=matches)
+    first = matches[0]  # The finding's own figures were those of a match that is now dropped.
+    scores = {"candidates": finding.scores["candidates"], **first.scores}
+    finding = replace(finding, name=first.name, scheme=first.scheme, message=first.message)
+    return replace(finding, matches=matches, log10_p=first.log10_p, scores=scores)
 
 
 def _reachable(

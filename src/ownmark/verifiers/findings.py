@@ -9,13 +9,16 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import BundleError
+from ownmark.media import WHOLE as WHOLE
+from ownmark.schemes import schemes_of
 
 if TYPE_CHECKING:
     from ownmark.registry.records import Issue
 
-WHOLE = "whole"
-"""The name of the part, in a suspect that has only one."""
+MOSTLY = 0.5
+"""Below this share, a match says that its part is mostly other content."""
 
+_MOST_LISTED = 10
 _LAYERS = {
     "weights": "Its weights carry that copy's pattern",
     "scores": "Its scores on real images lean as that copy's do",
@@ -59,6 +62,7 @@ class Match:
     region: tuple[int, int, int, int] | None = None  # left, top, right, bottom, in pixels
     share: float | None = None  # of the part that is the marked content, where that can be told
     scores: Mapping[str, float] = field(default_factory=dict)
+    message: str | None = None
     via: tuple[RelatedCopy, ...] = ()  # the earlier copies that this one was made from
     derived: tuple[RelatedCopy, ...] = ()  # the later copies that were made from this one
 
@@ -75,6 +79,47 @@ class Match:
         }
         region = stated.get("region")
         return cls(**{**stated, **related, "region": tuple(region) if region else None})
+
+    @property
+    def asset(self) -> str:
+        """What people call the source. Images share a name, so each goes by its file's."""
+        pictured = self.scheme in schemes_of("image")
+        return PurePath(self.source).name if pictured or not self.name else self.name
+
+    @property
+    def claim(self) -> str:
+        return f"the copy of {self.asset} issued to {self.recipient}"
+
+    @property
+    def details(self) -> str:
+        """Its part, share and bound, as a phrase."""
+        facts = [] if self.part == WHOLE else [self.part]
+        facts += [] if self.share is None else [f"{self.share:.0%} is that content"]
+        return "; ".join([*facts, f"by chance, at most 1e{ceil(self.log10_p)}"])
+
+    @property
+    def caveats(self) -> list[str]:
+        caveats = []
+        if self.share is not None and self.share < MOSTLY:
+            what = "the suspect" if self.part == WHOLE else self.part
+            caveats.append(
+                f"The mark lies on mostly other content: {1 - self.share:.0%} of {what}."
+            )
+        if self.via:
+            caveats.append(f"That copy was made from the one issued to {_listed(self.via)}.")
+        if self.derived:
+            caveats.append(
+                f"Copies for {_listed(self.derived)} were made from that one and hold its mark "
+                "too, so the suspect may come from any of them."
+            )
+        return caveats
+
+
+def _listed(copies: Iterable[RelatedCopy]) -> str:
+    *others, last = dict.fromkeys(each.recipient for each in copies)
+    if len(others) > _MOST_LISTED:
+        others, last = others[:_MOST_LISTED], f"{len(others) + 1 - _MOST_LISTED:,} more"
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 @dataclass(frozen=True)
@@ -115,13 +160,14 @@ class Finding:
     log10_p: float = 0.0  # the best bound, corrected for every candidate
     matches: tuple[Match, ...] = ()
     tested: tuple[Tested, ...] = ()
+    only: str | None = None  # of a `no-match`: the one asset whose copies were tested
     scores: Mapping[str, float] = field(default_factory=dict)
     message: str | None = None
     reason: str | None = None
     notes: tuple[str, ...] = ()
     run_id: str | None = None
     report: str | None = None
-    owner_report: str | None = None  # of a document: it shows the page, so it is not logged
+    owner_report: str | None = None  # It shows the suspect, so it is not logged to MLflow.
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Evidence:
         """Write the signed bundle that `ownmark.audit` checks."""
@@ -162,45 +208,60 @@ class Finding:
 
     @property
     def headline(self) -> str:
-        """The verdict in one sentence, claiming no more than a statistic can know."""
+        """The verdict, claiming no more than a statistic can know. Each match stands alone."""
         if self.verdict is Verdict.MATCH:
-            copies = "copy" if len(self.matches) == 1 else "copies"
-            recipients = " and ".join(dict.fromkeys(match.recipient for match in self.matches))
-            asset = PurePath(self.matches[0].source).name if "pilot" in self.scores else self.name
-            return f"Derives from the {copies} of {asset} issued to {recipients}."
+            return " ".join(self.statements)
+        if self.verdict is Verdict.NO_MATCH and self.only:
+            return f"No evidence that it derives from a copy of {self.only}. No other was tested."
         if self.verdict is Verdict.NO_MATCH:
             return "No evidence that it derives from any copy in the ledger."
         return self.reason or ""
 
     @property
+    def statements(self) -> list[str]:
+        """One for each match. That of a lone match on a whole suspect leaves out the figures."""
+        plain = len(self.matches) == 1 and self.matches[0].part == WHOLE
+        return [
+            " ".join([f"Derives from {match.claim}{details}.", *match.caveats])
+            for match in self.matches
+            for details in ["" if plain else f" ({match.details})"]
+        ]
+
+    @property
     def summary(self) -> str:
-        lines = [f"{self.suspect}: {self.verdict}", self.headline]
-        if found := _LAYERS.get(self.layer or ""):
-            lines.append(f"{found}; by chance, at most 1e{ceil(self.log10_p)}.")
-        elif self.scores.get("queries"):
-            agreed = f"{self.scores['hits']} of {self.scores['queries']} answers agree"
-            if self.matches:
-                lines.append(f"{agreed}; by chance, at most 1e{ceil(self.log10_p)}.")
-            else:
-                lines.append(f"{agreed} with the closest copy, too few to name it.")
-        if "page" in self.scores:
-            read = f"Page {self.scores['page']} of {self.name}; {self.scores['glyphs']} glyphs read"
-            chance = f", nc {self.scores['nc']:.2f}; by chance, at most 1e{ceil(self.log10_p)}"
-            lines.append(f"{read}{chance * bool(self.matches)}.")
-        elif self.matches and "nc" in self.scores:
-            undone = f"turned {self.scores['rotation']:g}°, scaled to {self.scores['scale']:.0%}"
-            lines.append(
-                f"It was {'mirrored, ' * int(self.scores['mirrored'])}{undone}; "
-                f"nc {self.scores['nc']:.2f}; by chance, at most 1e{ceil(self.log10_p)}."
-            )
-        if "wm_rate" in self.scores:
-            lines.append(
-                f"'WM' for {self.scores['wm_rate']:.1%} of stamped images (never evidence)."
-            )
+        lines = [f"{self.suspect}: {self.verdict}", *(self.statements or [self.headline])]
+        if len(self.matches) < 2:
+            lines += self._measurements()
+        if self.matches and (unread := [each.part for each in self.tested if each.doubt]):
+            more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
+            lines.append(f"Other copies are not ruled out in: {unread[0]}{more}.")
         lines += [f"Message: {self.message}"] * bool(self.message)
-        reports = {"Report": self.report, "With the page (private)": self.owner_report}
+        reports = {"Report": self.report, "With pictures (private)": self.owner_report}
         links = (f"{title}: {place}" for title, place in reports.items() if place)
         return "\n  ".join([*lines, *self.notes, *links])
+
+    def _measurements(self) -> list[str]:
+        """Return what was read, of the one match or of the closest copy."""
+        scores, lines = self.scores, []
+        chance = f"by chance, at most 1e{ceil(self.log10_p)}"
+        if found := _LAYERS.get(self.layer or ""):
+            lines.append(f"{found}; {chance}.")
+        elif scores.get("queries"):
+            agreed = f"{scores['hits']} of {scores['queries']} answers agree"
+            too_few = f"{agreed} with the closest copy, too few to name it."
+            lines.append(f"{agreed}; {chance}." if self.matches else too_few)
+        if "page" in scores:
+            read = f"Page {scores['page']} of {self.name}; {scores['glyphs']} glyphs read"
+            lines.append(
+                f"{read}, nc {scores['nc']:.2f}; {chance}." if self.matches else f"{read}."
+            )
+        elif self.matches and "rotation" in scores:
+            mirrored = "mirrored, " if scores["mirrored"] else ""
+            undone = f"turned {scores['rotation']:g}°, scaled to {scores['scale']:.0%}"
+            lines.append(f"It was {mirrored}{undone}; nc {scores['nc']:.2f}; {chance}.")
+        if "wm_rate" in scores:
+            lines.append(f"'WM' for {scores['wm_rate']:.1%} of stamped images (never evidence).")
+        return lines
 
 
 def exit_status(verdicts: Iterable[Verdict]) -> int:

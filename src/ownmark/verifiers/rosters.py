@@ -6,7 +6,6 @@ sealed, in stretches that were each made from signed records.
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,13 +13,13 @@ from numpy.typing import NDArray
 
 from ownmark.keys import Key
 from ownmark.registry.records import Draw, Patterns
+from ownmark.registry.summaries import summary_of
 from ownmark.schemes.ring.template import TEST_BITS, Signs, Template
 
 if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
 
 _ROW = np.dtype([("id", ">u8"), ("bits", "u1", TEST_BITS // 8)])
-_FEW_ENTRIES, _FEW_ROWS, _STRETCH = 8, 200, 20_000
 _SIGNS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1).astype(np.float32) * 2 - 1
 _MANY = 20_000  # copies, from which a table for two bytes at a time pays
 
@@ -35,22 +34,11 @@ class Roster:
     ) -> "Roster":
         topic = f"{scheme} {record.digest}"
         sealing = record.key(key).derive("roster", topic)
-        with ledger.exclusive():
-            kept = ledger.index.memos(topic)
-            parts = [sealing.unseal(content) for _, content in kept]
-            rest = ledger.since(kept[-1][0] if kept else 0, Draw, name=record.name, scheme=scheme)
-            rows: list[bytes] = []
-            entries = number = 0
-            for number, own in groupby(rest, lambda each: each[0]):
-                entries += 1
-                rows += [_row(key, d, template) for _, d in own if d.patterns == record.digest]
-                if len(rows) >= _STRETCH:
-                    parts.append(b"".join(rows))
-                    ledger.index.keep(topic, number, sealing.seal(parts[-1]))
-                    rows, entries = [], 0
-            if entries >= _FEW_ENTRIES or len(rows) >= _FEW_ROWS:
-                ledger.index.keep(topic, number, sealing.seal(b"".join(rows)))
-        return cls(b"".join([*parts, *rows]))
+
+        def row(draw: Draw) -> bytes:
+            return _row(key, draw, template) if draw.patterns == record.digest else b""
+
+        return cls(summary_of(ledger, topic, sealing, Draw, row, name=record.name, scheme=scheme))
 
     def __len__(self) -> int:
         return len(self.content) // _ROW.itemsize

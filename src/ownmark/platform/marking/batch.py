@@ -18,7 +18,7 @@ from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs
 from ownmark.registry.clerk import Clerk
 from ownmark.registry.runs import Run
 from ownmark.schemes.ring.template import Template
-from ownmark.verifiers.images import load_targets, templates
+from ownmark.verifiers.images.targets import load_targets, templates
 from ownmark.verifiers.shelf import Shelf
 
 T = TypeVar("T")

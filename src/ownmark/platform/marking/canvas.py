@@ -11,13 +11,14 @@ from ownmark.errors import DataError, RefusedError, UsageError
 from ownmark.keys import Key
 from ownmark.media import photos, pictures
 from ownmark.media.brightness import Picture
+from ownmark.media.parts import MIN_SIDE
 from ownmark.media.sources import File
+from ownmark.platform.marking.earlier import Traces
 from ownmark.platform.marking.tickets import Made, Ticket, Unmade, attempted
 from ownmark.schemes.marks import Mark
 from ownmark.schemes.rdwt.embedding import MessageMark
 from ownmark.schemes.rdwt.payload import Payload
 from ownmark.schemes.ring import reading
-from ownmark.schemes.ring.embedding import MIN_SIDE
 from ownmark.schemes.ring.photos import PhotoMarker
 from ownmark.schemes.ring.template import ADDRESS_BYTES, Pattern, Template
 from ownmark.significance import nc, score_bound
@@ -33,7 +34,7 @@ _ATTEMPTS = ((1, READ_BACK), (1.35, -32), (1.8, -32), (2.4, READ_BACK))
 
 
 class MarkedError(RefusedError):
-    """The source carries one of our templates."""
+    """The source seems to hold one of our copies."""
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Canvas:
     saved_as: str
     bands: list[int] | None
     max_change: float | None
-    earlier: Sequence[Template] = ()  # that it is yet to be searched for
+    earlier: Traces | None = None  # that it is yet to be searched for
     _open: ExitStack = field(default_factory=ExitStack)
 
     def __enter__(self) -> Self:
@@ -62,9 +63,9 @@ class Canvas:
 
     def check(self) -> None:
         picture = self.picture
-        if any(next(reading.readings(picture, each, quickly=True), None) for each in self.earlier):
+        earlier, self.earlier = self.earlier, None
+        if earlier and earlier.seem_in(picture):
             raise MarkedError
-        self.earlier = ()
 
     def copies(
         self, template: Template, message_key: Key | None, tickets: Sequence[Ticket], scratch: Path

@@ -14,17 +14,16 @@ from ownmark.media.files import scratch_folder, sha256_of
 from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
-from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs
+from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, earlier, outputs
 from ownmark.platform.marking.canvas import Canvas, MarkedError
 from ownmark.platform.marking.handover import Handover
-from ownmark.platform.marking.tickets import Made, Ticket, already_marked, at_a_time
+from ownmark.platform.marking.tickets import Made, Ticket, at_a_time
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
 from ownmark.registry.records import Draw, Original
 from ownmark.schemes import SCHEMES
 from ownmark.schemes.rdwt.payload import check_message
 from ownmark.schemes.ring.template import Template, template_of
-from ownmark.verifiers.images import earlier_mark, templates
 
 
 def mark_image(
@@ -51,24 +50,28 @@ def mark_image(
         bands = max_change = None
     with Canvas(source, scene, saved_as, _band_numbers(bands), max_change) as canvas:
         try:
-            yield from _copies(handover, canvas, digest, places)
-        except MarkedError:
-            whose = earlier_mark(home.key(), handover.ledger, canvas.picture, digest, quickly=True)
-            raise already_marked(source.label, whose or "It carries our template.") from None
+            yield from _copies(handover, canvas, digest, places, None)
+        except MarkedError:  # That was a quick look, perhaps in a worker. This one decides.
+            canvas.earlier = None
+            held = [each.copy_id for each in handover.ledger.listed(sha256=digest)]
+            held = held or earlier.copies_in_picture(handover, canvas.picture)
+            handover.check_earlier(held)
+            yield from _copies(handover, canvas, digest, places, held)
 
 
 def _copies(
-    handover: Handover, canvas: Canvas, digest: str, places: dict[str, str]
+    handover: Handover, canvas: Canvas, digest: str, places: dict[str, str], held: list[str] | None
 ) -> Iterator[Copy | Failure]:
+    """`held` has the copies that the source holds, or is None if it is yet to be searched."""
     order, name, batch = handover.order, handover.name, handover.order.batch
     if not batch:  # where a worker does it. Here, a bad source leaves no trace in the ledger
         canvas.check()
     ledger, key = handover.ledger, handover.home.key()
     recorded = ledger.find(Original, name=name, source=digest)
-    if checked := not order.from_copy and not any(each.unmarked for each in recorded):
+    if held is None and not any(each.unmarked for each in recorded):
         if ledger.listed(sha256=digest):
             raise MarkedError
-        canvas.earlier = batch.templates if batch else list(templates(key, ledger).values())
+        canvas.earlier = earlier.traces_for(handover)
     if batch:
         batch.once(f"template {name}", lambda: _drawn(handover, draws.SHARED, []))
     else:
@@ -80,7 +83,7 @@ def _copies(
             return [], {}
         thumbnail, step = made.thumbnail
         own = hashlib.sha256(thumbnail).hexdigest()
-        recorded.append(Original(**made.draw.subject(), digest=own, step=step, unmarked=checked))
+        recorded.append(Original(**made.draw.subject(), digest=own, step=step, unmarked=not held))
         return recorded, {own: recorded[0].key(key).seal(thumbnail)}
 
     worded = SCHEMES[order.scheme].message

@@ -1,21 +1,35 @@
-"""The report on an image. It shows only what the suspect itself holds."""
+"""The reports on a picture. Only the owner's shows the suspect."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
 from ownmark.media.brightness import Grey, Picture, Plane, reduced, whole
-from ownmark.platform.reports import inline
+from ownmark.platform.reports import inline, page
 from ownmark.platform.reports.detection import plots
 from ownmark.schemes.ring import views
 from ownmark.schemes.ring.search import Spectrum
 from ownmark.schemes.ring.template import RADIUS
-from ownmark.verifiers.images import Examination
+from ownmark.verifiers.findings import Finding
+from ownmark.verifiers.images.searching import Examination
+
+if TYPE_CHECKING:
+    from ownmark.registry.ledger import Ledger
 
 _SIDE = 340
 _MOST_SHOWN = 20_000_000  # pixels of a scene. Past that, only the part that was read is shown
 _LEAST_SPECTRUM = 16
+
+
+def render(
+    finding: Finding, ledger: "Ledger", parts: dict[str, dict[str, Any]], private: bool
+) -> str:
+    """`parts` has what `shown` gave for some parts of the suspect."""
+    matched = {each.part: parts[each.part] for each in finding.matches if each.part in parts}
+    figures = matched or dict(list(parts.items())[:1])
+    main = next(iter(figures.values()), None)
+    return page("image", finding, ledger, main=main, figures=figures if private else {})
 
 
 def shown(examination: Examination, picture: Picture) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from ownmark.platform.verifying import require_copies
 from ownmark.platform.verifying.images import opened
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding
-from ownmark.verifiers.images import examine, load_targets
+from ownmark.verifiers.images.judging import examine
+from ownmark.verifiers.images.targets import load_targets
 
 _SCENE_SIDE = 2048
 _PARAGRAPH = 200
@@ -71,7 +72,7 @@ def stress_document(
     require_copies(home, ledger, "document", None)
     shelf = Shelf.open(home.key(), ledger, None, home.kept)
     content = opening.content_of(Path(copy).expanduser(), label)
-    password = opening.password_needed(content, label, password)
+    password = opening.checked(content, label, password)
     with of_pdf(content, label, password) as suspect:
         examination = documents.examine(shelf, suspect, alpha)
     parts = {}

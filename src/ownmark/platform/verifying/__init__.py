@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import LedgerError
+from ownmark.media.files import write_atomically
 from ownmark.platform.home import Home
 from ownmark.registry.records import Disclosure, Issue
 from ownmark.schemes import Kind, schemes_of
+from ownmark.verifiers.clearing import checked_clearance
 from ownmark.verifiers.derivations import with_derivations
 from ownmark.verifiers.findings import Evidence, Finding
 
@@ -56,25 +58,39 @@ def logged(
     finding: Finding,
     render: Callable[[Finding], str],
     case: Mapping[str, Any] | None = None,
+    render_private: Callable[[Finding], str] | None = None,
+    name: str | None = None,
 ) -> Finding:
-    """All of this is in clear, so none of it may hold a key, a pattern, a label or a source.
+    """What goes to MLflow is in clear, so it may hold no key, pattern, label, source or picture.
 
-    `case` is what an evidence bundle would need.
+    `case` is what an evidence bundle would need. `render_private` gives the report with pictures,
+    which stays in the vault. `name` is the one asset that was tested, if the user chose one.
     """
-    finding = with_derivations(ledger, finding)
+    finding = checked_clearance(ledger, with_derivations(ledger, finding), name)
     for match in finding.matches:
         for each in ledger.find(Disclosure, copy_id=match.copy)[:1]:
             finding = finding.noted(
                 f"The key of {match.recipient}'s copy has been in an evidence bundle since "
                 f"{each.disclosed:%Y-%m-%d}. Whoever holds that could forge this mark."
             )
-    if home.in_batch:  # whose table has the rest
+    if not home.in_batch:
+        finding, page = _log_own_run(home, finding, render)
+    elif finding.matches:
         run, number = home.in_batch
-        if not finding.matches:
-            return replace(finding, run_id=run.id)
-        finding = replace(finding, run_id=run.id, report=run.link(name := f"reports/{number}.html"))
-        run.put(name, (page := render(finding)).encode())
-        return finding if case is None else with_case(home, finding, page, case)
+        finding = replace(finding, run_id=run.id, report=run.link(file := f"reports/{number}.html"))
+        run.put(file, (page := render(finding)).encode())
+    else:  # The batch's table has all that there is to say.
+        return replace(finding, run_id=home.in_batch[0].id)
+    if render_private:
+        page, path = render_private(finding), home.report(finding.run_id or "")
+        write_atomically(path, page.encode(), replace=True, mode=0o600)
+        finding = replace(finding, owner_report=str(path))
+    return finding if case is None else with_case(home, finding, page, case)
+
+
+def _log_own_run(
+    home: Home, finding: Finding, render: Callable[[Finding], str]
+) -> tuple[Finding, str]:
     with home.runs.start(f"verify {finding.suspect}") as run:
         finding = replace(finding, run_id=run.id, report=run.link(REPORT))
         run.log(
@@ -92,7 +108,7 @@ def logged(
         )
         run.put("finding.json", json.dumps(finding.to_dict(), indent=1).encode())
         run.put(REPORT, (page := render(finding)).encode())
-    return finding if case is None else with_case(home, finding, page, case)
+    return finding, page
 
 
 def with_case(home: Home, finding: Finding, report: str, case: Mapping[str, Any]) -> Finding:

@@ -3,27 +3,25 @@
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ownmark import progress
-from ownmark.errors import ClusterError, LedgerError, StoreError, explain
+from ownmark.errors import ClusterError, LedgerError, StoreError, VaultError, explain
 from ownmark.media.files import sha256_of
 from ownmark.media.listing import Listing
-from ownmark.media.sources import File, Item
+from ownmark.media.sources import File, Item, UntestedError
 from ownmark.platform import tables
 from ownmark.platform.crews import Crew
 from ownmark.platform.crews.window import each_file
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
-from ownmark.platform.verifying import Inquiry, has_copies, images, studies
+from ownmark.platform.verifying import Inquiry, has_copies, studies
+from ownmark.platform.verifying.context import VerifyContext
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding, Verdict
 
-if TYPE_CHECKING:
-    from ownmark.registry.ledger import Ledger
-
 COLUMNS = ["suspect", "verdict", "recipient", "source", "copy", "log10_p", "name", "scheme"]
-COLUMNS += ["message", "reason", "sha256", "report"]
+COLUMNS += ["message", "reason", "sha256", "report", "part", "statement"]
 
 Verifier = Callable[[Home, Any], Finding]
 """The way for a lone suspect of any kind."""
@@ -32,12 +30,16 @@ Conclusion = Callable[[Home], Finding]
 
 _AHEAD = 4
 
+_FATAL = StoreError, VaultError, ClusterError
+"""These end a batch. A ledger with no copy of one suspect's kind does not."""
+
 
 def row(finding: Finding) -> dict[str, Any]:
     named = {
         column: "; ".join(dict.fromkeys(getattr(match, column) for match in finding.matches))
-        for column in ("recipient", "source", "copy")
+        for column in ("recipient", "source", "copy", "part")
     }
+    named["statement"] = " ".join(finding.statements)
     return vars(finding) | named | {"log10_p": round(finding.log10_p, 2)}
 
 
@@ -70,9 +72,11 @@ def verify_batch(
     except (LedgerError, StoreError):  # each says so, with any message that the key alone reads
         yield from one_by_one(home, list(listing.items), inquiry.alpha, verify)
         return
-    if not has_copies(ledger, "document", inquiry.name, inquiry.scheme):
+    if not any(has_copies(ledger, kind, inquiry.name) for kind in ("document", "image")):
         listing = _without_pdfs(listing)
-    reader = crew and _Reader(home, ledger, inquiry, crew, password)
+    reader = None
+    if crew and not (context := VerifyContext.open(home, ledger, inquiry)).empty:
+        reader = _Reader(context, crew, password)
 
     def job(item: Item) -> tuple[Item, Conclusion | Exception, ExitStack]:
         with ExitStack() as stack:
@@ -81,7 +85,7 @@ def verify_batch(
                 if reader and (read := reader.read(file)):
                     return item, read, ExitStack()
                 return item, lambda own: verify(own, file.given), stack.pop_all()
-            except ClusterError:
+            except _FATAL:
                 raise
             except Exception as error:
                 return item, error, ExitStack()
@@ -97,34 +101,27 @@ def verify_batch(
                     if isinstance(conclude, Exception):
                         raise conclude
                     finding = conclude(home.within(run, number))
+            except _FATAL:
+                raise
             except Exception as error:  # one bad suspect does not stop the others
                 finding = _failed(item.location, inquiry.alpha, error, run.id)
             yield finding
 
 
 class _Reader:
-    def __init__(
-        self, home: Home, ledger: "Ledger", inquiry: Inquiry, crew: Crew, password: str | None
-    ) -> None:
-        self._crew, self._password, self._alpha = crew, password, inquiry.alpha
-        self._desk = desk = images.Desk.open(home, ledger, inquiry)
-        library = desk.shelf.portable() if desk.shelf else None
-        self._brief = crew.share(studies.Brief(desk.targets, library, inquiry.alpha))
+    def __init__(self, context: VerifyContext, crew: Crew, password: str | None) -> None:
+        self._context, self._crew, self._password = context, crew, password
+        self._request = crew.share(context.request(lone=False))
 
     def read(self, file: File) -> Conclusion | None:
-        """None for what the ledger has nothing to test against, or what is no picture or PDF."""
-        desk, kind = self._desk, kind_of(file.given)
-        if kind == "image" and self._brief.schemes:
-            study = self._crew.call(studies.of_picture, self._brief, file)
-            return lambda home: desk.concluded(home, study, {"suspect": file.again})
-        if kind == "document" and (shelf := desk.shelf) and file.path.is_file():
-            from ownmark.platform.verifying import documents
-
-            intact = bool(desk.ledger.listed(sha256=(digest := sha256_of(file.path))))
-            seen = self._crew.call(studies.of_pdf, self._brief, file, self._password, intact)
-            case = {"suspect": file.again, "password": self._password}
-            return lambda home: documents.judged(home, shelf, seen, self._alpha, digest, case)
-        return None
+        """Return None for what is no picture or PDF."""
+        if kind_of(file.given) == "model" or not file.path.is_file():
+            return None
+        context, digest = self._context, sha256_of(file.path)
+        intact = bool(context.ledger.listed(sha256=digest))
+        scan = self._crew.call(studies.scan_file, self._request, file, self._password, intact)
+        case = {"suspect": file.again, "password": self._password}
+        return lambda home: context.log_finding(home, scan, file.label, digest, case)
 
 
 def _without_pdfs(listing: Listing) -> Listing:
@@ -139,4 +136,5 @@ def _without_pdfs(listing: Listing) -> Listing:
 
 def _failed(thing: Any, alpha: float, error: Exception, run_id: str | None = None) -> Finding:
     label = suspects.describe(thing)
-    return Finding(label, Verdict.ERROR, alpha, reason=explain(error), run_id=run_id)
+    verdict = Verdict.INCONCLUSIVE if isinstance(error, UntestedError) else Verdict.ERROR
+    return Finding(label, verdict, alpha, reason=explain(error), run_id=run_id)

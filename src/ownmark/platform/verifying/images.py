@@ -1,111 +1,73 @@
-"""Verify an image, as a marked picture and as a picture of a marked document."""
+"""Verify one picture or PDF, with every scheme that could be in it."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from ownmark.errors import DataError, LedgerError, StoreError, UsageError
 from ownmark.keys import Key
-from ownmark.media import pictures
+from ownmark.media import parts, pictures
 from ownmark.media.brightness import Grey, Picture
 from ownmark.media.files import sha256_of
 from ownmark.media.sources import File
-from ownmark.platform import reports
 from ownmark.platform.home import Home
-from ownmark.platform.verifying import Inquiry, has_copies, logged, require_copies
-from ownmark.platform.verifying.studies import Brief, Study
+from ownmark.platform.kinds import kind_of
+from ownmark.platform.verifying import Inquiry, require_copies, studies
+from ownmark.platform.verifying.context import VerifyContext
 from ownmark.registry.draws import IMAGES
 from ownmark.registry.ledger import Ledger
-from ownmark.registry.records import Original
-from ownmark.schemes import SCHEMES
+from ownmark.registry.records import Draw, Original
+from ownmark.schemes import SCHEMES, Kind
 from ownmark.schemes.ring import informed
-from ownmark.schemes.ring.embedding import step_for
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding, Verdict
-from ownmark.verifiers.images import Target, confirmed, earlier_mark, load_targets, message_by_key
-
-if TYPE_CHECKING:
-    from ownmark.verifiers.shelf import Shelf
+from ownmark.verifiers.images.searching import message_by_key
 
 
-@dataclass(frozen=True)
-class Desk:
-    """What pictures are tested against: the images' copies, and the documents'."""
-
-    key: Key
-    ledger: Ledger
-    inquiry: Inquiry
-    targets: list[Target]
-    shelf: "Shelf | None"
-
-    @classmethod
-    def open(cls, home: Home, ledger: Ledger, inquiry: Inquiry, pages: bool = True) -> "Desk":
-        key, asked, shelf = home.key(), (inquiry.name, inquiry.scheme), None
-        if pages and has_copies(ledger, "document", *asked):
-            from ownmark.verifiers.shelf import Shelf
-
-            shelf = Shelf.open(key, ledger, inquiry.name, home.kept)
-        images = has_copies(ledger, "image", *asked)
-        targets = load_targets(key, ledger, *asked, home.kept) if images else []
-        return cls(key, ledger, inquiry, targets, shelf)
-
-    def concluded(self, home: Home, study: Study, case: dict[str, Any]) -> Finding:
-        shelf, alpha = self.shelf, self.inquiry.alpha
-        if shelf:
-            from ownmark.platform.verifying.documents import reported
-            from ownmark.verifiers import documents, pages
-
-            if self.inquiry.blind:
-                suspect = pages.of_picture(study.picture, study.label)
-                page = documents.examine_blindly(shelf, suspect, alpha)
-            else:
-                page = documents.judge(shelf, study.seen, alpha, 1 + bool(self.targets))
-            if page.finding.matches or not self.targets:
-                return reported(home, shelf, page, study.digest, case)
-        finding = confirmed(self.key, self.ledger, study.examination).finding
-        # An image's report shows the suspect in clear, so a page of ours gets the document's.
-        if shelf and page.readings and not finding.name:
-            if finding.reason and not page.finding.reason:
-                page = replace(page, finding=page.finding.doubted(finding.reason))
-            return reported(home, shelf, page, study.digest, case)
-
-        def render(final: Finding) -> str:
-            return reports.page("image", final, self.ledger, **study.shown)
-
-        return logged(home, self.ledger, replace(finding, sha256=study.digest), render, case)
-
-
-def verify_image(
-    home: Home, thing: Any, inquiry: Inquiry, original: str | os.PathLike[str] | None
+def verify_picture_or_pdf(
+    home: Home,
+    thing: Any,
+    inquiry: Inquiry,
+    original: str | os.PathLike[str] | None,
+    password: str | None,
 ) -> Finding:
-    key = home.key()
+    key, label, kind = home.key(), suspects.describe(thing), kind_of(thing)
     try:
-        desk = Desk.open(home, ledger := home.ledger(), inquiry, pages=not original)
-        if not desk.shelf:
-            kind = SCHEMES[inquiry.scheme].kind if inquiry.scheme else "image"
-            require_copies(home, ledger, kind, inquiry.name, inquiry.scheme)
+        context = VerifyContext.open(home, ledger := home.ledger(), inquiry)
+        if context.empty or inquiry.blind:
+            require_copies(home, ledger, _wanted(kind, inquiry), inquiry.name, inquiry.scheme)
     except (LedgerError, StoreError) as error:
-        if finding := _by_key_alone(key, thing, inquiry, error):
+        if kind == "image" and (finding := _by_key_alone(key, thing, inquiry, error)):
             return finding
         raise
-    with (
-        opened(thing) as (picture, digest),
-        _unmarked(key, ledger, original) if original else nullcontext() as source,
-    ):
-        kept = File.of(thing).again if digest else getattr(picture, "values", None)
-        case: dict[str, Any] = {"suspect": kept}
+    with _recorded_source(ledger, original) if original else nullcontext() as source:
+        request = replace(context.request(lone=True), original=source)
+        case: dict[str, Any] = {"password": password}
         if original and source:
             case["original"] = File.of(original).again, source.step
-        library = desk.shelf.library if desk.shelf and not inquiry.blind else None
-        brief = Brief(desk.targets, library, inquiry.alpha)
-        study = Study(suspects.describe(thing), digest, brief, picture, source)
-        return desk.concluded(home, study, case)
+        if isinstance(thing, str | os.PathLike):
+            file = File.of(thing)
+            digest = sha256_of(file.path) if file.path.is_file() else None
+            intact = bool(digest and ledger.listed(sha256=digest))
+            scan, case["suspect"] = studies.scan_file(request, file, password, intact), file.again
+        else:
+            picture, digest = _in_memory(thing), None
+            scan = studies.scan_parts(request, [parts.lone(picture)], label)
+            case["suspect"] = picture.values
+    return context.log_finding(home, scan, label, digest, case)
+
+
+def _wanted(kind: Kind, inquiry: Inquiry) -> Kind:
+    """Return the kind of copy that the user expects the ledger to have."""
+    if inquiry.scheme:
+        return SCHEMES[inquiry.scheme].kind
+    return "document" if inquiry.blind else kind
 
 
 def _by_key_alone(key: Key, thing: Any, inquiry: Inquiry, fault: Exception) -> Finding | None:
@@ -133,8 +95,14 @@ def opened(thing: Any) -> Iterator[tuple[Picture, str | None]]:
         path = Path(thing).expanduser()
         with pictures.for_reading(path, suspects.describe(thing)) as picture:
             yield picture, sha256_of(path)
-        return
+    else:
+        yield _in_memory(thing), None
+
+
+def _in_memory(thing: Any) -> Grey:
     if isinstance(thing, Image.Image):
+        if getattr(thing, "n_frames", 1) > 1 and thing.format != "MPO":
+            raise UsageError("That image has several frames. Give its path, so that all are read.")
         deep = thing.mode.startswith(("I", "F"))
         thing = np.asarray(ImageOps.exif_transpose(thing if deep else thing.convert("RGBA")))
     pixels = np.asarray(thing)
@@ -144,22 +112,21 @@ def opened(thing: Any) -> Iterator[tuple[Picture, str | None]]:
         raise DataError(f"An array of shape {pixels.shape} is not one picture.")
     if pixels.dtype.kind not in "buif":
         raise DataError(f"An array of {pixels.dtype} is not a picture.")
-    yield Grey.of(pixels), None
+    return Grey.of(pixels)
 
 
 @contextmanager
-def _unmarked(
-    key: Key, ledger: Ledger, original: str | os.PathLike[str]
+def _recorded_source(
+    ledger: Ledger, original: str | os.PathLike[str]
 ) -> Iterator[informed.Original]:
+    """Subtracting any other file could put a copy's bits on an innocent suspect."""
     label = suspects.describe(original)
     with opened(original) as (picture, digest):
-        assert digest
-        recorded = ledger.find(Original, source=digest)
-        known = any(each.unmarked for each in recorded)
-        if not known and (whose := earlier_mark(key, ledger, picture, digest, quickly=False)):
+        if not (recorded := ledger.find(Original, source=digest)):
+            why = "is itself marked" if ledger.listed(sha256=digest) else "is no recorded source"
             raise UsageError(
-                f"--original {label} is itself marked. {whose} Subtracting it would put that mark "
-                "on any suspect. Give the unmarked source."
+                f"--original {label} {why}. Subtracting it could put a mark on any suspect. "
+                "Give the very file that was marked: `ownmark list` says where it was."
             )
-        usual = step_for(picture.size) if isinstance(picture, Grey) else 1
-        yield informed.Original(picture, recorded[0].step if recorded else usual)
+        copies = frozenset(each.copy_id for each in ledger.find(Draw, source=digest))
+        yield informed.Original(picture, recorded[0].step, copies)

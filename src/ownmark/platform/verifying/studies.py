@@ -1,84 +1,136 @@
 """All the reading of a suspect picture or PDF that needs no ledger, here or in a worker."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from ownmark.media import pictures
+from ownmark import progress
+from ownmark.errors import DataError
+from ownmark.media import forms, parts
 from ownmark.media.brightness import Picture
-from ownmark.media.files import sha256_of
+from ownmark.media.parts import Part
 from ownmark.media.sources import File
 from ownmark.platform.reports import images as reports
 from ownmark.schemes.ring.informed import Original
-from ownmark.verifiers.images import Examination, Target, search
+from ownmark.verifiers.findings import Tested
+from ownmark.verifiers.images.searching import Examination, search
+from ownmark.verifiers.images.targets import Target
 
 if TYPE_CHECKING:
     from ownmark.schemes.font.search import Library
-    from ownmark.verifiers.documents import Seen
+    from ownmark.verifiers import documents
+    from ownmark.verifiers.pages import Pages
+
+_MOST_SHOWN = 12  # pictures in a report
 
 
 @dataclass(frozen=True)
-class Brief:
+class ScanRequest:
     """What is looked for. It holds the images' test bits, and no key that signs or unseals."""
 
     targets: list[Target]
     library: "Library | None"
     alpha: float
+    lone: bool = False  # whether it gets a report even if nobody is named
+    original: Original | None = None
+    blind: "Callable[[Pages, int], documents.Examination] | None" = None  # in place of `library`
 
-    @property
-    def schemes(self) -> int:
-        return bool(self.targets) + bool(self.library)
+    def reads_text_of(self, part: Part) -> bool:
+        return bool(self.library or self.blind) and not part.on_page
+
+    def read_text(self, pages: "Pages", tests: int) -> "Text":
+        from ownmark.verifiers import documents
+
+        if self.blind:
+            return self.blind(pages, tests)
+        assert self.library
+        return documents.look(self.library, pages)
+
+
+@dataclass(frozen=True)
+class PictureScan:
+    name: str
+    embedded: bool
+    text: "Text | None"
+    examination: Examination | None
+    shown: dict[str, Any] | None  # what a report needs of it
 
 
 @dataclass
-class Study:
-    """Each part is worked out when it is first asked for."""
-
-    label: str
-    digest: str | None
-    brief: Brief
-    picture: Picture
-    original: Original | None = None
-
-    @cached_property
-    def seen(self) -> "Seen":
-        from ownmark.verifiers import documents, pages
-
-        assert self.brief.library
-        return documents.look(self.brief.library, pages.of_picture(self.picture, self.label))
-
-    @cached_property
-    def examination(self) -> Examination:
-        brief = self.brief
-        how: dict[str, Any] = {"alpha": brief.alpha, "schemes": brief.schemes}
-        return search(brief.targets, self.picture, self.label, original=self.original, **how)
-
-    @cached_property
-    def shown(self) -> dict[str, Any]:
-        return reports.shown(self.examination, self.picture)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: each for name, each in vars(self).items() if name not in ("brief", "picture")}
+class Scan:
+    tests: int  # one for each kind of mark in each part. They share alpha
+    pages: "Text | None" = None  # of a PDF
+    pictures: list[PictureScan] = field(default_factory=list)
+    unread: list[Tested] = field(default_factory=list)
 
 
-def of_picture(brief: Brief, suspect: File) -> Study:
-    """With every part that a batch can ask for."""
-    with pictures.for_reading(suspect.path, suspect.label) as picture:
-        study = Study(suspect.label, sha256_of(suspect.path), brief, picture)
-        if brief.library:
-            study.seen  # noqa: B018
-        if brief.targets:
-            if study.examination.lead:
-                study.shown  # noqa: B018
-            study.examination = replace(study.examination, reading=None, detection=None)
-    return study
+if TYPE_CHECKING:
+    Text = documents.Seen | documents.Examination
 
 
-def of_pdf(brief: Brief, suspect: File, password: str | None, intact: bool) -> "Seen":
+def scan_file(request: ScanRequest, file: File, password: str | None, intact: bool) -> Scan:
+    """`intact` is for an issued PDF, byte for byte, whose pages alone say whose it is."""
+    if not forms.is_document(file.path):
+        with parts.of_image(file.path, file.label) as found:
+            return scan_parts(request, found, file.label)
     from ownmark.media.pdf import opening
-    from ownmark.verifiers import documents, pages
+    from ownmark.verifiers import pages
 
-    assert brief.library
-    content = opening.content_of(suspect.path, suspect.label)
-    with pages.of_pdf(content, suspect.label, password, intact) as drawn:
-        return documents.look(brief.library, drawn)
+    content = opening.content_of(file.path, file.label)
+    has_text = bool(request.library or request.blind)
+    with pages.of_pdf(content, file.label, password, intact) as drawn:
+        if intact and has_text:
+            scan = Scan(1)
+        else:
+            with parts.of_pdf(content, file.label, password) as found:
+                scan = scan_parts(request, found, file.label, has_text)
+        if has_text:
+            scan.pages = request.read_text(drawn, scan.tests)
+        else:
+            why = "No document has been marked, so only its pictures were read."
+            scan.unread.append(Tested("text", skipped=why))
+    return scan
+
+
+def scan_parts(request: ScanRequest, found: Sequence[Part], label: str, tests: int = 0) -> Scan:
+    """`tests` counts those that are made of the same suspect elsewhere."""
+    wanted = [
+        each for each in found if each.decode and (request.targets or request.reads_text_of(each))
+    ]
+    # The count is fixed before any part is scored.
+    tests += sum(bool(request.targets) + request.reads_text_of(each) for each in wanted)
+    unread = [Tested(p.name, skipped=p.skipped, doubt=p.doubt) for p in found if not p.decode]
+    scan, shown = Scan(tests, unread=unread), 0
+    for part in progress.track(wanted, "Reading pictures") if len(wanted) > 1 else wanted:
+        try:
+            picture = part.picture()
+        except DataError as error:
+            scan.unread.append(Tested(part.name, doubt=str(error)))
+            continue
+        first = request.lone and not scan.pictures
+        scan.pictures.append(_scan_picture(request, part, picture, label, tests, first, shown))
+        shown += bool(scan.pictures[-1].shown)
+    return scan
+
+
+def _scan_picture(
+    request: ScanRequest,
+    part: Part,
+    picture: Picture,
+    label: str,
+    tests: int,
+    first: bool,
+    shown: int,
+) -> PictureScan:
+    text = examination = view = None
+    if request.reads_text_of(part):
+        from ownmark.verifiers import pages
+
+        text = request.read_text(pages.of_picture(picture, label), tests)
+    if request.targets:
+        how: dict[str, Any] = {"alpha": request.alpha, "original": request.original}
+        examination = search(request.targets, picture, label, tests=tests, **how)
+        if first or (examination.leads and shown < _MOST_SHOWN):
+            view = reports.shown(examination, picture)
+        examination = replace(examination, reading=None, detection=None)  # These are large.
+    return PictureScan(part.name, part.embedded, text, examination, view)

@@ -29,6 +29,10 @@ def terms(points: Points) -> NDArray[np.float64]:
     return np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], 1)
 
 
+def _grid(shape: tuple[int, ...]) -> Points:
+    return np.asarray(np.mgrid[0 : shape[1] - 1 : 5j, 0 : shape[0] - 1 : 5j].reshape(2, -1).T)
+
+
 @dataclass(frozen=True)
 class Alignment:
     """A point of the picture lies at terms(point - centre) @ warp in the pattern, up to tiles."""
@@ -47,14 +51,24 @@ class Alignment:
         """Transposed, the map of points is that of frequencies."""
         return self.warp[1:_FLAT]
 
+    def in_rectified(self, points: Points, shape: tuple[int, ...]) -> Points:
+        """Return where these points of a picture of this shape lie once it is rectified."""
+        return np.asarray(self._in_pattern(points) - self._frame(shape)[0])
+
+    def _in_pattern(self, points: Points) -> Points:
+        return np.asarray(terms(points - self.centre) @ self.warp)
+
+    def _frame(self, shape: tuple[int, ...]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """Return the corner and the size of the rectified picture, in the pattern."""
+        placed, reach = self._in_pattern(_grid(shape)), _MOST_TILES * TILE / 2
+        corner = np.maximum(placed.min(0) + 8, self.warp[0] - reach) // TILE * TILE
+        return corner, np.ceil(np.minimum(placed.max(0), self.warp[0] + reach) - corner).astype(int)
+
     def rectified(self, brightness: Plane) -> tuple[Plane, NDArray[np.bool_]]:
         """The picture in the pattern's frame from a tile's corner on, and where it has pixels."""
         height, width = brightness.shape
-        grid = np.mgrid[0 : width - 1 : 5j, 0 : height - 1 : 5j].reshape(2, -1).T
-        placed = terms(grid - self.centre) @ self.warp
-        reach = _MOST_TILES * TILE / 2
-        corner = np.maximum(placed.min(0) + 8, self.warp[0] - reach) // TILE * TILE
-        size = np.ceil(np.minimum(placed.max(0), self.warp[0] + reach) - corner).astype(int)
+        grid, (corner, size) = _grid(brightness.shape), self._frame(brightness.shape)
+        placed = self._in_pattern(grid)
         inverse = np.linalg.lstsq(terms((placed - corner) / TILE), grid)[0].astype(np.float32)
         x, y = (np.arange(side, dtype=np.float32) / TILE for side in size)
         y = y[:, None]

@@ -9,7 +9,6 @@ import numpy as np
 
 from ownmark.media.brightness import Plane, Size
 
-MIN_SIDE = 128
 STEPS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 _WORKING_SIDE, _NARROWEST = 640, 256  # of a photo, in the pattern's pixels

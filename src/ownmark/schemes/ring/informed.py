@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, product
 from math import ceil, sqrt
 
@@ -33,6 +34,7 @@ _FEATURES, _LEAST_INLIERS = 5000, 8
 class Original:
     picture: Picture
     step: int
+    copies: frozenset[str] | None = None  # its own. Subtracting it says nothing of any other
 
     @property
     def size(self) -> Size:
@@ -168,7 +170,8 @@ def _read(view: View, placed: Homography, original: Original, template: Template
     origin, *ends = _mapped(into_window, centre + np.array([(0, 0), (1, 0), (0, 1)]))
     alignment = Alignment(centre, np.vstack([origin, ends - origin, np.zeros((3, 2))]))
     chips = demodulate(cleaned, template, (window.left, window.top))
-    return Reading(chips, view, alignment, rectified, inside, informed=True)
+    placing = partial(_mapped, into_window)
+    return Reading(chips, view, alignment, rectified, placing, inside, informed=True)
 
 
 def _refined(theirs: Plane, ours: Plane, homography: Homography) -> Homography:

@@ -2,8 +2,10 @@
 
 import io
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import ceil, log2
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -43,6 +45,11 @@ class Glimpse:
         return cls(cells, reading.chips.corners)
 
 
+class Likeness(NamedTuple):
+    agreeing: float  # the share of comparable patches that show the source
+    corner: tuple[int, int]  # where the glimpse starts in the thumbnail, in its cells
+
+
 @dataclass(frozen=True)
 class Thumbnail:
     """A source, in cells of `shrink` pixels of the pattern: too coarse to hold any of the mark."""
@@ -60,21 +67,40 @@ class Thumbnail:
         Image.fromarray(as_bytes(cells)).save(file, "JPEG", quality=90)
         return cls(bytes([int(log2(shrink))]) + file.getvalue())
 
-    def likeness(self, glimpse: Glimpse) -> float | None:
-        """The share of patches that show the source, or None where too few show anything."""
-        shrink = 2 ** self.content[0]
-        source = np.asarray(Image.open(io.BytesIO(self.content[1:])), np.float32)
-        seen = _cells(glimpse.cells, shrink // _LEAST_SHRINK)
+    @property
+    def shrink(self) -> int:
+        return int(2 ** self.content[0])
+
+    @cached_property
+    def cells(self) -> Plane:
+        return np.asarray(Image.open(io.BytesIO(self.content[1:])), np.float32)
+
+    def corners(self, glimpse: Glimpse) -> list[tuple[int, int]]:
+        """Return the cells of the source at which the glimpse may start, likeliest first."""
+        period, (rows, columns) = LAYOUT * TILE // self.shrink, self.cells.shape
+        height, width = np.multiply(glimpse.cells.shape, _LEAST_SHRINK) // self.shrink
+        return [
+            (x, y)
+            for left, top in (glimpse.corners // self.shrink).tolist()
+            for x, y in product(
+                range(left - period, columns, period), range(top - period, rows, period)
+            )
+            if x > -width and y > -height
+        ]
+
+    def likeness(self, glimpse: Glimpse) -> Likeness | None:
+        """Return where most patches show the source, or None where too few show anything."""
+        seen = _cells(glimpse.cells, self.shrink // _LEAST_SHRINK)
         if min(seen.shape) < _PATCH:
             return None
-        period = LAYOUT * TILE // shrink
-        repeats = [range(-period, side, period) for side in source.shape[::-1]]
-        shares = [
-            _agreement(source, seen, left + across, top + down)
-            for left, top in (glimpse.corners // shrink).tolist()
-            for across, down in product(*repeats)
-        ]
-        return max((share for share in shares if share is not None), default=None)
+        shares = ((_agreement(self.cells, seen, *each), each) for each in self.corners(glimpse))
+        found = (Likeness(share, corner) for share, corner in shares if share is not None)
+        return max(found, key=lambda each: each.agreeing, default=None)
+
+
+def detail_of(cells: Plane) -> Plane:
+    """Return the local detail. Any two pictures may share a gradient."""
+    return np.asarray(cells - cv2.sepFilter2D(cells, -1, _BOX, _BOX), np.float32)
 
 
 def _cells(plane: Plane, shrink: int) -> Plane:
@@ -103,8 +129,7 @@ def _agreement(source: Plane, seen: Plane, left: int, top: int) -> float | None:
 
 
 def _patches(cells: Plane) -> Plane:
-    """(patches, cells) of local detail. Any two pictures may share a gradient."""
-    detail = cells - cv2.sepFilter2D(cells, -1, _BOX, _BOX)
-    view = np.lib.stride_tricks.sliding_window_view(detail, (_PATCH, _PATCH))
+    """(patches, cells) of local detail."""
+    view = np.lib.stride_tricks.sliding_window_view(detail_of(cells), (_PATCH, _PATCH))
     patches = view[:: _PATCH // 2, :: _PATCH // 2].reshape(-1, _PATCH**2)
     return np.asarray(patches - patches.mean(1, keepdims=True), np.float32)

@@ -2,27 +2,29 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, islice
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.media.brightness import Picture, Plane
-from ownmark.schemes.ring import ellipse, search, views
-from ownmark.schemes.ring.alignment import Aligner, Alignment
+from ownmark.media.brightness import Picture, Plane, Size
+from ownmark.schemes.ring import ellipse, regions, search, views
+from ownmark.schemes.ring.alignment import Aligner, Alignment, Points
 from ownmark.schemes.ring.chips import Chips, demodulate, residual
 from ownmark.schemes.ring.search import Maps, Spectrum
 from ownmark.schemes.ring.template import TILE, Template
 from ownmark.schemes.ring.views import View
 
-ALIGNMENTS = 8
-"""The most readings of one suspect. Each counts in the bound, whether or not it is reached."""
+MOST_SEARCHED = 1_000_000_000
+"""The most pixels of a suspect in which every region is searched."""
 
 FOUND = 6.5
 """A pilot this strong is no accident of the search."""
 
-_PLAUSIBLE = 3.3
+_CENTRAL = 8  # the most readings of the picture as a whole, or of its middle
+_PLAUSIBLE, _LIKELY = 3.3, 5.5
 _FAINT_RING, _CLEAR_RING = 7.5, 10.5  # the search finds one of 7 to 9 in any picture
 _CLEAR_PEAKS = 77  # their summed power. The best map of an unmarked photo has about 74
 _MAPS, _CHECKED = 4, 3
@@ -42,6 +44,7 @@ class Reading:
     view: View
     alignment: Alignment
     rectified: Plane  # the view in the pattern's frame
+    in_rectified: Callable[[Points], Points]  # from the view's pixels
     inside: NDArray[np.bool_] | None = None
     informed: bool = False
 
@@ -68,31 +71,32 @@ def geometry(done: Maps) -> dict[str, float]:
     }
 
 
-def readings(picture: Picture, template: Template, quickly: bool = False) -> Iterator[Reading]:
-    """Those in which the pilot is found, as they come. Then the picture as it is, and the
-    best of the doubtful.
+def most_readings(size: Size) -> int:
+    """Return the most readings of a picture. Each counts in the bound, reached or not."""
+    return _CENTRAL + (regions.most_regions(size) if prod(size) <= MOST_SEARCHED else 0)
 
-    `quickly` looks only for a clear mark on most of the picture.
-    """
 
-    def ranked() -> Iterator[Reading]:
-        unmoved, doubtful = [], []
-        for reading in _attempts(picture, template, quickly):
-            if reading.found:
-                yield reading
-            elif reading.inside is None:  # whatever its pilot: this is how a copy was read back
-                unmoved.append(reading)
-            elif reading.chips.pilot >= _PLAUSIBLE:
-                doubtful.append(reading)
-                doubtful = sorted(doubtful, key=lambda each: -each.chips.pilot)[:ALIGNMENTS]
-        yield from () if quickly else unmoved + doubtful
+def readings(picture: Picture, template: Template) -> Iterator[Reading]:
+    """Yield the readings of the picture as a whole, and then those of its regions."""
+    yield from islice(_central(picture, template), _CENTRAL)
+    if prod(picture.size) <= MOST_SEARCHED:
+        yield from _regional(picture, template)
 
-    return islice(ranked(), ALIGNMENTS)
+
+def may_hold(picture: Picture, template: Template) -> bool:
+    """Return whether the pilot seems to be anywhere. This is far quicker than `readings`."""
+
+    def stretched() -> Iterator[Reading]:
+        yield from realigned(next(views.searched(picture)), template, [search.by_peaks], clear=True)
+
+    unmoved = (as_issued(view, template) for view in views.as_issued(picture))
+    tried = chain(unmoved, stretched(), _regional(picture, template))
+    return any(each.chips.pilot >= _LIKELY for each in tried)
 
 
 def as_issued(view: View, template: Template) -> Reading:
     chips = demodulate(view.cleaned, template, view.window[:2])
-    return Reading(chips, view, Alignment.identity(), view.brightness)
+    return Reading(chips, view, Alignment.identity(), view.brightness, np.asarray)
 
 
 def realigned(
@@ -115,17 +119,40 @@ def realigned(
         for alignment in _distinct(sorted(proposals, key=lambda each: -each.strength)):
             rectified, inside = alignment.rectified(view.brightness)
             cleaned = residual(rectified) * inside * np.float32(alignment.polarity)
-            yield Reading(demodulate(cleaned, template), view, alignment, rectified, inside)
+            chips = demodulate(cleaned, template)
+            placing = partial(alignment.in_rectified, shape=view.brightness.shape)
+            yield Reading(chips, view, alignment, rectified, placing, inside)
 
 
-def _attempts(picture: Picture, template: Template, quickly: bool) -> Iterator[Reading]:
-    for view in views.as_issued(picture):
-        yield as_issued(view, template)
-    if quickly:
-        yield from realigned(next(views.searched(picture)), template, FINDERS[:2], clear=True)
-        return
-    for view in views.searched(picture):
-        yield from realigned(view, template, FINDERS)
+def _central(picture: Picture, template: Template) -> Iterator[Reading]:
+    """Yield those with the pilot as they come, then the picture as it is, then the doubtful."""
+    unmoved: list[Reading] = []
+    doubtful: list[Reading] = []
+    for reading in chain(
+        (as_issued(view, template) for view in views.as_issued(picture)),
+        (each for view in views.searched(picture) for each in realigned(view, template, FINDERS)),
+    ):
+        if reading.found:
+            yield reading
+        elif reading.inside is None:  # whatever its pilot: this is how a copy was read back
+            unmoved.append(reading)
+        elif reading.chips.pilot >= _PLAUSIBLE:
+            doubtful = sorted([*doubtful, reading], key=lambda each: -each.chips.pilot)[:_CENTRAL]
+    yield from unmoved + doubtful
+
+
+def _regional(picture: Picture, template: Template) -> Iterator[Reading]:
+    """Yield at most one reading for each region, and none where a mark was already found."""
+    found: list[tuple[View, int]] = []
+    for region in regions.regions(picture, template):
+        if any(region.lies_in(view.window) for view, factor in found if factor == region.factor):
+            continue
+        if view := regions.marked_view(picture, region, template):
+            tried = realigned(view, template, [region.maps])
+            if reading := max(tried, key=lambda each: each.chips.pilot, default=None):
+                if reading.found:
+                    found.append((view, region.factor))
+                yield reading
 
 
 def _distinct(alignments: list[Alignment]) -> list[Alignment]:

@@ -31,8 +31,8 @@ class Spectrum:
     side: float  # of the picture, which sets how narrow a peak is
 
     @classmethod
-    def of(cls, cleaned: Plane, padding: int = 2) -> "Spectrum":
-        padded = [min(padding * side, max(1536, side)) for side in cleaned.shape]
+    def of(cls, cleaned: Plane, padding: float = 2) -> "Spectrum":
+        padded = [min(int(padding * side), max(1536, side)) for side in cleaned.shape]
         shape = [2 * fft.next_fast_len(-(-side // 2), real=True) for side in padded]
         power = fft.fftshift(np.square(np.abs(fft.rfft2(cleaned, shape))), 0)
         floor = cv2.blur(cv2.resize(power, (32, 64), interpolation=cv2.INTER_AREA), (3, 3))
@@ -93,31 +93,69 @@ class Spectrum:
         return np.asarray(found[usable][np.argsort(-heights[usable])[:count]], np.float64)
 
 
+@dataclass(frozen=True)
+class LogPolar:
+    """A grid of frequencies on which every turn and change of size is a shift of the ring."""
+
+    pitch: float
+    lowest: float = LOWEST
+    highest: float = HIGHEST
+
+    @classmethod
+    def suiting(cls, side: float, lowest: float = LOWEST, highest: float = HIGHEST) -> "LogPolar":
+        """Return the grid that is as fine as the peaks of a picture with this side."""
+        return cls(min(0.7 / (1.5 * RADIUS * side), 0.012), lowest, highest)
+
+    def totals(self, spectrum: Spectrum, ring: NDArray[np.float64]) -> NDArray[np.uint8]:
+        """Return the ring's mean level for each mirroring, turn and size."""
+        polar = spectrum.at(spectrum.levels, *self._frequencies) // PEAKS
+        polar, turns = np.concatenate([polar, polar]), len(self._angles)
+        outwards = self._outwards(ring)
+        width = len(self._radii) - np.ptp(outwards)
+        totals = np.zeros((2, turns, width), np.uint8)
+        for total, mirror in zip(totals, (1, -1), strict=True):
+            onwards = np.rint(np.arctan2(mirror * ring[:, 1], ring[:, 0]) / np.pi * turns) % turns
+            for turn, out in zip(onwards.astype(int), outwards - outwards.min(), strict=True):
+                total += polar[turn : turn + turns, out : out + width]
+        return totals
+
+    def best(self, totals: NDArray[Any], ring: NDArray[np.float64], count: int) -> Maps:
+        """Return the maps with the highest totals, no two of them neighbours."""
+        totals, inner, maps = totals.copy(), -self._outwards(ring).min(), []
+        for _ in range(count):
+            mirrored, turn, out = np.unravel_index(totals.argmax(), totals.shape)
+            totals[mirrored, max(turn - 3, 0) : turn + 4, max(out - 3, 0) : out + 4] = 0
+            turned = rotations(self._angles[turn])[0] * [1, 1 - 2 * mirrored]
+            maps.append(turned * self._radii[out + inner] / RADIUS)
+        return np.array(maps, np.float64)
+
+    def upright(self, ring: NDArray[np.float64]) -> tuple[slice, int]:
+        """Return where the totals have the right angles, and where they have the original size."""
+        size = np.abs(self._radii - RADIUS).argmin() + self._outwards(ring).min()
+        return slice(None, None, len(self._angles) // 2), int(size)
+
+    def _outwards(self, ring: NDArray[np.float64]) -> NDArray[np.int64]:
+        return np.asarray(np.rint(np.log(np.hypot(*ring.T) / RADIUS) / self.pitch), np.int64)
+
+    @cached_property
+    def _angles(self) -> Plane:
+        turns = 2 * round(np.pi / 2 / self.pitch)  # An even number has each right angle.
+        return (np.arange(turns) * np.pi / turns - np.pi / 2).astype(np.float32)[:, None]
+
+    @cached_property
+    def _radii(self) -> Plane:
+        first, last = np.log(np.array([self.lowest, self.highest]) / RADIUS) / self.pitch
+        return np.asarray(RADIUS * np.exp(np.arange(round(first), last) * self.pitch), np.float32)
+
+    @cached_property
+    def _frequencies(self) -> tuple[Plane, Plane]:
+        return self._radii * np.cos(self._angles), self._radii * np.sin(self._angles)
+
+
 def by_rotation_and_scale(spectrum: Spectrum, ring: NDArray[np.float64], count: int) -> Maps:
-    """Try every turn, size and mirroring. In log-polar form, each is a shift of the ring."""
-    pitch = min(0.7 / (1.5 * RADIUS * spectrum.side), 0.012)
-    turns = round(np.pi / pitch)
-    angles = (np.arange(turns) * np.pi / turns - np.pi / 2).astype(np.float32)[:, None]
-    radii = np.exp(np.arange(np.log(LOWEST), np.log(HIGHEST), pitch), dtype=np.float32)
-    polar = spectrum.at(spectrum.levels, radii * np.cos(angles), radii * np.sin(angles)) // PEAKS
-    polar = np.concatenate([polar, polar])
-
-    outwards = np.rint(np.log(np.hypot(*ring.T) / RADIUS) / pitch).astype(int)
-    inner, width = -outwards.min(), len(radii) - np.ptp(outwards)
-    totals = np.zeros((2, turns, width), np.uint8)
-    for total, mirror in zip(totals, (1, -1), strict=True):
-        onwards = np.rint(np.arctan2(mirror * ring[:, 1], ring[:, 0]) / np.pi * turns) % turns
-        for turn, out in zip(onwards.astype(int), outwards + inner, strict=True):
-            total += polar[turn : turn + turns, out : out + width]
-
-    maps = []
-    for _ in range(count):
-        mirrored, turn, out = np.unravel_index(totals.argmax(), totals.shape)
-        totals[mirrored, max(turn - 3, 0) : turn + 4, max(out - 3, 0) : out + 4] = 0
-        maps.append(
-            rotations(angles[turn])[0] * [1, 1 - 2 * mirrored] * radii[out + inner] / RADIUS
-        )
-    return np.array(maps, np.float64)
+    """Try every turn, size and mirroring."""
+    grid = LogPolar.suiting(spectrum.side)
+    return grid.best(grid.totals(spectrum, ring), ring, count)
 
 
 def by_width_and_height(spectrum: Spectrum, ring: NDArray[np.float64], count: int) -> Maps:

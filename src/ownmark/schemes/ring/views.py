@@ -54,8 +54,10 @@ class View:
         if len(rows) < 32 or len(columns) < 32:
             return self
         kept = Window(columns[0], rows[0], columns[-1] + 1 - columns[0], rows[-1] + 1 - rows[0])
-        if kept.width * kept.height > 0.9 * busy.size:
-            return self
+        return self if kept.width * kept.height > 0.9 * busy.size else self.cropped(kept)
+
+    def cropped(self, kept: Window) -> "View":
+        """Return a part of it, which is given in the view's own pixels."""
         left, top, width, height = (round(each * self.factor) for each in kept)
         window = Window(self.window.left + left, self.window.top + top, width, height)
         return View(np.ascontiguousarray(self.brightness[kept.slices]), window)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from math import log10
 from pathlib import Path
@@ -12,8 +12,9 @@ import numpy as np
 
 from ownmark.errors import UsageError
 from ownmark.keys import Key
-from ownmark.media import pictures
+from ownmark.media import forms, parts, pictures
 from ownmark.media.brightness import Grey, Picture
+from ownmark.media.parts import Part
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Opened, Papers
 from ownmark.verifiers.findings import WHOLE
 
@@ -88,3 +89,19 @@ def opened_picture(path: Path) -> Iterator[Picture]:
     else:
         with pictures.for_reading(path, path.name) as picture:
             yield picture
+
+
+@contextmanager
+def pictures_in(path: Path, password: str | None) -> Iterator[list[Part]]:
+    """Give every picture of a suspect that `verify` would read. A PDF's pages are not pictures."""
+    with ExitStack() as stack:
+        if path.suffix == ".npy":
+            found = [parts.lone(stack.enter_context(opened_picture(path)))]
+        elif forms.is_document(path):
+            from ownmark.media.pdf import opening
+
+            content = opening.content_of(path, path.name)
+            found = stack.enter_context(parts.of_pdf(content, path.name, password))
+        else:
+            found = stack.enter_context(parts.of_image(path, path.name))
+        yield [each for each in found if each.decode]

@@ -1,0 +1,113 @@
+"""Search a source's pictures for our own copies. It is far laxer than an accusation."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ownmark.errors import DataError, RefusedError
+from ownmark.media import parts
+from ownmark.media.brightness import Picture
+from ownmark.registry.records import Draw
+from ownmark.schemes.ring import reading
+from ownmark.schemes.ring.template import Template
+from ownmark.verifiers.images.searching import search
+from ownmark.verifiers.images.targets import load_targets, templates
+
+if TYPE_CHECKING:
+    from ownmark.platform.marking.handover import Handover
+    from ownmark.schemes.font.search import Library
+    from ownmark.verifiers.shelf import Shelf
+
+_ALPHA = 1e-4
+
+
+@dataclass(frozen=True)
+class Traces:
+    """What all copies share. A worker can look for it quickly, with no copy's bits."""
+
+    templates: Sequence[Template] = ()
+    library: "Library | None" = None
+
+    def seem_in(self, picture: Picture) -> bool:
+        if any(reading.may_hold(picture, each) for each in self.templates):
+            return True
+        if not self.library:
+            return False
+        from ownmark.verifiers import documents, pages
+
+        return bool(documents.look(self.library, pages.of_picture(picture, "")).pages)
+
+
+def traces_for(handover: "Handover") -> Traces:
+    if not (batch := handover.order.batch):
+        shelf = _shelf(handover)
+        return Traces(_templates(handover), shelf.library if shelf else None)
+    if not batch.shelf.copies:
+        return Traces(batch.templates)
+    library = batch.once("library", lambda: handover.order.crew.share(batch.shelf.portable()))
+    return Traces(batch.templates, library)
+
+
+def copies_in_picture(handover: "Handover", picture: Picture) -> list[str]:
+    """Return the ids of the images' and the documents' copies that it shows."""
+    copies = _image_copies(handover, picture)
+    if shelf := _shelf(handover):
+        from ownmark.verifiers import documents, pages
+
+        page = documents.examine(shelf, pages.of_picture(picture, handover.origin), _ALPHA)
+        copies += [each.copy for each in page.finding.matches]
+    return copies
+
+
+def copies_in_pdf_pictures(handover: "Handover", content: bytes, password: str | None) -> list[str]:
+    """Return the ids of the images' copies that a PDF holds."""
+    if not (ours := _templates(handover)):
+        return []
+    source = content, handover.origin, password
+    if not (names := handover.order.crew.call(_suspicious_pictures, Traces(ours), *source)):
+        return []
+    with parts.of_pdf(*source) as found:
+        pictures = (each.picture() for each in found if each.name in names)
+        return [copy for picture in pictures for copy in _image_copies(handover, picture)]
+
+
+def _suspicious_pictures(
+    traces: Traces, content: bytes, label: str, password: str | None
+) -> set[str]:
+    names = set()
+    with parts.of_pdf(content, label, password) as found:
+        for part in found:
+            with suppress(DataError):  # What cannot be decoded here cannot be read in a leak.
+                if part.decode and traces.seem_in(part.picture()):
+                    names.add(part.name)
+    return names
+
+
+def _image_copies(handover: "Handover", picture: Picture) -> list[str]:
+    if not (targets := load_targets(handover.home.key(), handover.ledger)):
+        return []
+    every = handover.order.from_copy  # Each must be recorded. One is enough to refuse.
+    examination = search(targets, picture, handover.origin, alpha=_ALPHA, exhaustive=every)
+    if examination.finding.name and not (examination.leads or every):
+        raise RefusedError(
+            f"{handover.origin} is already marked. It carries our template, though too faintly "
+            "to say whose copy it is. Mark the unmarked source, or use --from-copy."
+        )
+    return [lead.copy for lead in examination.leads]
+
+
+def _templates(handover: "Handover") -> list[Template]:
+    if batch := handover.order.batch:
+        return batch.templates
+    return list(templates(handover.home.key(), handover.ledger).values())
+
+
+def _shelf(handover: "Handover") -> "Shelf | None":
+    if not handover.ledger.count(Draw, scheme="font"):
+        return None
+    from ownmark.verifiers.shelf import Shelf
+
+    if batch := handover.order.batch:
+        return batch.shelf if batch.shelf.copies else None
+    return Shelf.open(handover.home.key(), handover.ledger, None, handover.home.kept)
