@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
@@ -44,6 +44,7 @@ class Canvas:
     saved_as: str
     bands: list[int] | None
     max_change: float | None
+    notes: tuple[str, ...]  # What the copies lack. Opening the source adds to them.
     earlier: Traces | None = None  # that it is yet to be searched for
     _open: ExitStack = field(default_factory=ExitStack)
 
@@ -81,7 +82,8 @@ class Canvas:
             staged = scratch / (draw.copy_id + PurePosixPath(ticket.output).suffix)
             quality = _written(marker, mark, staged)
             thumbnail[:] = thumbnail or [(marker.thumbnail().content, marker.step)]
-            return Made(draw, File(staged), ticket.output, quality, thumbnail=thumbnail[0])
+            made = Made(draw, File(staged), ticket.output, quality, notes=self.notes)
+            return replace(made, thumbnail=thumbnail[0])
 
         with self:
             self.check()
@@ -93,17 +95,23 @@ class Canvas:
     def _opened(self) -> tuple[Picture, "PhotoMarker | SceneMarker"]:
         path, label = self.source.path, self.source.label
         if self.scene:
+            from ownmark.media.scenes import writing
             from ownmark.media.scenes.reading import open_scene
             from ownmark.schemes.ring.scenes import SceneMarker
 
             opening = open_scene(path, label, pictures.form_of(path, label), trusted=True)
             _check_size(raster := self._open.enter_context(opening), label)
+            self._note(writing.notes(raster))
             return raster, SceneMarker(raster, self.bands, self.max_change)
         if self.bands or self.max_change is not None:
             raise UsageError(f"--bands and --max-change are for scenes, and {label} is a photo.")
         photo = photos.for_marking(pictures.content_of(path, label), label, self.saved_as)
         _check_size(photo.grey, label)
+        self._note(photo.notes)
         return photo.grey, PhotoMarker(photo)
+
+    def _note(self, notes: tuple[str, ...]) -> None:
+        self.notes = tuple(dict.fromkeys(self.notes + notes))
 
 
 def _check_size(picture: Picture, label: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ownmark.errors import UsageError
 from ownmark.keys import Key
-from ownmark.media import forms, pictures, sidecars
+from ownmark.media import forms, pictures, previews, sidecars
 from ownmark.media.files import scratch_folder, sha256_of
 from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
@@ -39,24 +39,26 @@ def mark_image(
         check_message(message)
     name = tidy(order.name or draws.IMAGES, "name")
     scene, digest = pictures.is_scene(source.path, source.label), sha256_of(source.path)
-    beside = partial(_sidecars, source, source.sidecars if scene else [])
-    handover = Handover(home, order, name, source.label, digest, message, beside)
-    places = _plan(handover, source, scene)
-    yield from handover.kept
-    if not places:
-        return
-    saved_as = forms.FORM_OF_SUFFIX[Path(next(iter(places.values()))).suffix.lower()]
-    if order.batch and not scene:
-        bands = max_change = None
-    with Canvas(source, scene, saved_as, _band_numbers(bands), max_change) as canvas:
-        try:
-            yield from _copies(handover, canvas, digest, places, None)
-        except MarkedError:  # That was a quick look, perhaps in a worker. This one decides.
-            canvas.earlier = None
-            held = [each.copy_id for each in handover.ledger.listed(sha256=digest)]
-            held = held or earlier.copies_in_picture(handover, canvas.picture)
-            handover.check_earlier(held)
-            yield from _copies(handover, canvas, digest, places, held)
+    with scratch_folder() as scratch:
+        handed, notes = previews.clean_sidecars(source.sidecars if scene else [], scratch)
+        beside = partial(_sidecars, source, handed)
+        handover = Handover(home, order, name, source.label, digest, message, beside)
+        places = _plan(handover, source, scene)
+        yield from handover.kept
+        if not places:
+            return
+        saved_as = forms.FORM_OF_SUFFIX[Path(next(iter(places.values()))).suffix.lower()]
+        if order.batch and not scene:
+            bands = max_change = None
+        with Canvas(source, scene, saved_as, _band_numbers(bands), max_change, notes) as canvas:
+            try:
+                yield from _copies(handover, canvas, digest, places, None)
+            except MarkedError:  # That was a quick look, perhaps in a worker. This one decides.
+                canvas.earlier = None
+                held = [each.copy_id for each in handover.ledger.listed(sha256=digest)]
+                held = held or earlier.copies_in_picture(handover, canvas.picture)
+                handover.check_earlier(held)
+                yield from _copies(handover, canvas, digest, places, held)
 
 
 def _copies(
@@ -120,9 +122,9 @@ def _plan(handover: Handover, source: File, scene: bool) -> dict[str, str]:
     return handover.plan(template, outputs.fields(source.folder, stem, suffix), suffixes)
 
 
-def _sidecars(source: File, files: list[Path], output: str) -> dict[str, Path]:
+def _sidecars(source: File, files: dict[Path, Path], output: str) -> dict[str, Path]:
     places = {sidecars.renamed(each.name, source.path.name, output): each for each in files}
-    return {to: file for to, file in places.items() if Path(to).resolve() != file.resolve()}
+    return {to: files[file] for to, file in places.items() if Path(to).resolve() != file.resolve()}
 
 
 def _band_numbers(bands: str | Sequence[int] | None) -> list[int] | None:

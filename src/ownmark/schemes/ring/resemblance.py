@@ -5,10 +5,11 @@ It only tells a picture that is unrelated from one that is ours but too small to
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.media.brightness import Picture, Plane, reduced, shrunk, whole
+from ownmark.media.brightness import Grey, Picture, Plane, reduced, shrunk, whole
 from ownmark.schemes.ring.likeness import Thumbnail, detail_of
 
 READABLE_SCALE = 0.55
@@ -18,6 +19,7 @@ ZOOMS = (1.0, 0.8)  # of a source, whose edges may have been cropped away
 CELLS = 16
 
 _SIDE, _FINE_CELLS = 128, 32
+_FINE_ZOOMS = [0.96**n for n in range(12)]
 _ALIKE = 0.5
 _FLAT = 3  # grey levels
 
@@ -46,10 +48,16 @@ class Outline:
 
     def scale_against(self, source: Thumbnail) -> float | None:
         """Return its size over that of the source's pattern, or None if it shows something else."""
-        ours = np.array([_described(source.cells, zoom, _FINE_CELLS).ravel() for zoom in ZOOMS])
-        fits = np.abs(ours @ self.descriptors(_FINE_CELLS).T).max(1)
-        scale = self.side / (pattern_side(source) * ZOOMS[fits.argmax()])
-        return scale if fits.max() > _ALIKE else None
+        theirs = self.descriptors(_FINE_CELLS).reshape(-1, _FINE_CELLS, _FINE_CELLS)
+
+        def fit(zoom: float) -> float:
+            factor = min(source.cells.shape) * zoom / _FINE_CELLS
+            ours = _damped(shrunk(source.cells, reduced(Grey(source.cells).size, factor)))
+            fits = (cv2.matchTemplate(ours, each, cv2.TM_CCORR_NORMED) for each in theirs)
+            return max(float(np.abs(each).max()) for each in fits)
+
+        best, zoom = max((fit(each), each) for each in _FINE_ZOOMS)
+        return self.side / (pattern_side(source) * zoom) if best > _ALIKE else None
 
 
 def pattern_side(source: Thumbnail) -> int:
@@ -64,9 +72,14 @@ def descriptors_of(source: Thumbnail) -> NDArray[np.int8]:
 
 
 def _described(cells: Plane, zoom: float, count: int) -> Plane:
-    """Return the detail of the middle square, with a length of 1. Strong edges are damped."""
+    """Return the detail of the middle square, with a length of 1."""
     side = max(round(min(cells.shape) * zoom), 1)
     top, left = ((each - side) // 2 for each in cells.shape)
-    detail = detail_of(shrunk(cells[top : top + side, left : left + side], (count, count)))
-    damped = np.tanh(detail / (np.abs(detail).mean() + 0.1))
+    damped = _damped(shrunk(cells[top : top + side, left : left + side], (count, count)))
     return np.asarray(damped / (np.linalg.norm(damped) + 1e-3), np.float32)
+
+
+def _damped(cells: Plane) -> Plane:
+    """Return the detail, with strong edges damped so that no few of them decide."""
+    detail = detail_of(cells)
+    return np.asarray(np.tanh(detail / (np.abs(detail).mean() + 0.1)), np.float32)
