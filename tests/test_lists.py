@@ -73,6 +73,12 @@ def test_names_that_only_resemble_something_else_are_kept(tmp_path, names):
     assert read(tmp_path, "\n".join(names), "list.txt") == names
 
 
+@pytest.mark.parametrize("last", ["Cora,3", "Total Energies,4", "Cora"])
+def test_a_last_row_that_is_no_total_is_kept(tmp_path, last):
+    names = read(tmp_path, f"name,seats\nAcme,1\nBolt,2\n{last}\n")
+    assert names == ["Acme", "Bolt", last.partition(",")[0]]
+
+
 def test_a_pasted_to_line_gives_each_address(tmp_path):
     line = 'To: "King, Ada" <a@x.org>, Bo Li <b@x.org>'
     assert read(tmp_path, line, "to.txt") == ["King, Ada <a@x.org>", "Bo Li <b@x.org>"]
@@ -115,6 +121,14 @@ def test_a_pasted_to_line_gives_each_address(tmp_path):
         ("Acme\nBolt\nName\nZed\n", 1, "above the heading"),
         ("vendor-a\nclient\nvendor-b\n", 1, "above the heading"),
         ("Ada King\nName\nUma Li\nZoe Ng\n", 1, "above the heading"),
+        ("name,seats\nAcme,2\nBolt,3\nTotal licences,5\n", 4, "the sum of the rows"),
+        ("name,seats\nAcme,2\nBolt,3\n2,5\n", 4, "the sum of the rows"),
+        ("name,seats\nAcme,2\nSubtotal Asia,2\nBolt,3\n", 3, "a total"),
+        ("name,city\nAcme,Oslo\nBolt,Lima\nSent from my phone\n", 4, "set apart"),
+        ("name,email\nAda,a@x.org\n\nproduct,price\nWidget,3\n", 4, "set apart"),
+        ("company,to\nAcme,2027\n", 1, "company or to"),
+        ('name,city\nAcme",Oslo\n', 2, "quote that is not closed"),
+        ("Board members\nAda King\nBo Li\n", 1, "could be a heading"),
         ("Teilnehmer\nAda\nBo\n", 1, "could be a heading"),
         ("Board mailing 2027\nAda\nBo\n", 1, "could be a heading"),
         ("Sähköposti\na@x.org\nb@x.org\n", 1, "could be a heading"),
@@ -226,8 +240,9 @@ def test_a_list_past_a_limit_is_refused_unread(tmp_path):
     path = with_rows(saved(tmp_path, [["name"]]), f"<row>{'<c/>' * 2_000_000}</row>")
     with pytest.raises(UsageError, match="past the limit"):
         recipients.resolve(f"@{path}")
-    with pytest.raises(UsageError, match="past the limit"):
-        read(tmp_path, "a\n" * 2_000_000)
+    for text in ("a\n" * 2_000_000, "a" * 200_000):
+        with pytest.raises(UsageError, match="past the limit"):
+            read(tmp_path, text)
 
 
 _PEOPLE = st.lists(

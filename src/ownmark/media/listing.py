@@ -163,7 +163,7 @@ class Listing:
             if name in parts:
                 stray = not (self.sources or overview) and self._is_stray_picture(item)
                 return item, _Role.ITEM if stray else _Role.IGNORED
-            if overview and (self.sources or name[:-4] in sizes):
+            if overview and (self.sources or (_raster(name[:-4]) and name[:-4] in sizes)):
                 return item, _Role.LEFT_OUT
             return self._judged(item)
 

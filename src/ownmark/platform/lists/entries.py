@@ -1,12 +1,15 @@
 """Each row below a list's heading as a recipient, or as an error that names the row."""
 
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 from ownmark.media.sheets import Record
 from ownmark.platform.lists import words
-from ownmark.platform.lists.layout import Layout, is_unbroken, is_wordier
+from ownmark.platform.lists.layout import Layout, is_unbroken, is_wordier, stands_as_heading
 
 _NO_RECIPIENT = "Delete the row and, if it is a recipient, give that name with --to"
+_NEARBY_ROWS = 10
 
 
 class Entry(NamedTuple):
@@ -27,10 +30,11 @@ def entries_of(layout: Layout) -> list[Entry]:
         if fault := _fault(row, name, layout, known):
             raise layout.sheet.error(row, fault)
     if odd := _set_apart(body, names):
-        text = (
-            f"{words.quoted(odd.filled[0])} is set apart, as a note or a section's title would be"
-        )
+        text = f"{words.quoted(odd.filled[0])} is set apart, as a note or a heading would be"
         raise layout.sheet.error(odd, f"{text}. {_NO_RECIPIENT}")
+    if len(body) > 2 and _sums_up(body, names):
+        text = f"{words.quoted(names[-1])} has the sum of the rows above it, as a total would"
+        raise layout.sheet.error(body[-1], f"{text}. {_NO_RECIPIENT}")
     naming = [
         n for n, cell in enumerate(heading.cells if heading else ()) if words.names_people(cell)
     ]
@@ -95,20 +99,39 @@ def _is_misaligned(row: Record, heading: Record) -> bool:
 
 
 def _set_apart(body: list[Record], names: list[str]) -> Record | None:
-    """The first row of one cell that differs in form from the recipients around it."""
+    """The first row that differs in form from the recipients around it."""
     if len(body) < 2:
         return None
-    wide = sum(len(row.filled) > 1 for row in body)
-    if not wide:
-        apart = len(body) > 2 and is_unbroken(body[:-1]) and not is_unbroken(body)
-        return body[-1] if apart and is_wordier(names[-1], names[:-1]) else None
     gaps = [False, *(not is_unbroken(body[n : n + 2]) for n in range(len(body) - 1))]
+    lone = [len(row.filled) == 1 for row in body]
+    only_gap, only_lone = (len(body) > 2 and each[-1] and sum(each) == 1 for each in (gaps, lone))
+    if ((only_gap and all(lone)) or only_lone) and is_wordier(names[-1], names[:-1]):
+        return body[-1]
+    if all(lone):
+        return None
     spaced = len(body) > 2 and all(gaps[1:])
     plain = any(not row.bold for row in body)
-    for row, gap in zip(body, gaps, strict=True):
-        if len(row.filled) == 1 and ((gap and not spaced) or (row.bold and plain)):
+    for index, row in enumerate(body):
+        apart = gaps[index] and not spaced
+        if lone[index] and (apart or (row.bold and plain)):
+            return row
+        if apart and stands_as_heading(row, body[max(index - _NEARBY_ROWS, 0) : index]):
             return row
     return None
+
+
+def _sums_up(body: list[Record], names: list[str]) -> bool:
+    """Whether the last row adds up a column. Since 1, 2, 3 does too, its name must be odd."""
+    *above, last = body
+    *others, name = names
+    unlike = words.shape_of(name) is words.Shape.NUMBER and not any(map(str.isdecimal, others))
+    if not (unlike or words.starts_as_total(name)):
+        return False
+    for place, cell in enumerate(last.cells):
+        with suppress(ValueError):
+            if float(cell) and math.isclose(float(cell), sum(float(r.cell(place)) for r in above)):
+                return True
+    return False
 
 
 def _entry(row: Record, name: str, layout: Layout, naming: list[int]) -> Entry:

@@ -100,13 +100,14 @@ def _headed(sheet: Sheet, index: int, wanted: str | None) -> Layout:
 
 def _chosen(sheet: Sheet, heading: Record, body: list[Record], wanted: str | None) -> Columns:
     found = _candidates(heading, wanted)
-    undated = {each: rank for each, rank in found.items() if not _is_dated(body, each[0])}
+    undated = {c: rank for c, rank in found.items() if not _is_mostly(Shape.DATE, body, c[0])}
     found = undated or found
     others = [rank for rank in found.values() if rank is not Rank.TO]
-    if others and any(words.heads(words.FROM, cell) for cell in heading.cells):
-        # Beside `from`, `to` may as well end a period or a journey.
-        tie = max(min(others), Rank.TO)
-        found = {each: tie if rank is Rank.TO else rank for each, rank in found.items()}
+    spans = any(words.heads(words.FROM, cell) for cell in heading.cells)
+    for columns, rank in found.items():
+        # Beside `from`, or above numbers, `to` may as well end a period or a journey.
+        if rank is Rank.TO and others and (spans or _is_mostly(Shape.NUMBER, body, columns[0])):
+            found[columns] = max(min(others), Rank.TO)
     best = [each for each, rank in found.items() if rank == min(found.values())]
     if len(best) > 1:
         headings = " or ".join(heading.cells[each[0]] for each in best)
@@ -115,9 +116,9 @@ def _chosen(sheet: Sheet, heading: Record, body: list[Record], wanted: str | Non
     return best[0]
 
 
-def _is_dated(body: list[Record], place: int) -> bool:
+def _is_mostly(shape: Shape, body: list[Record], place: int) -> bool:
     shapes = [words.shape_of(row.cell(place)) for row in body[:_SAMPLE_ROWS] if row.cell(place)]
-    return 2 * shapes.count(Shape.DATE) >= len(shapes) > 0
+    return 2 * shapes.count(shape) >= len(shapes) > 0
 
 
 def _check_title(
@@ -183,15 +184,9 @@ def _check_first_row(sheet: Sheet, body: list[Record], place: int | None) -> Non
     own = {word for cell in first.filled for word in words.title_words(cell)}
     shared = {word for row in rest for cell in row.filled for word in words.title_words(cell)}
     worded = own - shared or words.is_heading(name)
-    below = [_shapes(row) for row in rest]
-    unlike = any(
-        shape is Shape.TEXT and len(kinds := {each.get(n) for each in below}) == 1
-        and not kinds & {Shape.TEXT, None}
-        for n, shape in _shapes(first).items()
-    )  # fmt: skip
     bold = first.bold and not any(row.bold for row in rest)
     apart = first.number + 1 < rest[0].number and is_unbroken(rest)
-    if worded or unlike or bold or (apart and is_wordier(name, names)):
+    if worded or stands_as_heading(first, rest) or bold or (apart and is_wordier(name, names)):
         raise _title_or_name(sheet, first, name)
 
 
@@ -201,6 +196,13 @@ def _title_or_name(sheet: Sheet, row: Record, name: str) -> UsageError:
         f"{words.quoted(name)} could be a heading, a title or a recipient. Delete the row if it is "
         "no recipient. If it is one, put a row above it with 'recipient' over the names",
     )
+
+
+def stands_as_heading(row: Record, others: list[Record]) -> bool:
+    """Whether it has text in a column where the others all have addresses, say, or all numbers."""
+    theirs = [_shapes(each) for each in others]
+    columns = ({each.get(n) for each in theirs} for n, s in _shapes(row).items() if s is Shape.TEXT)
+    return any(len(shapes) == 1 and not shapes & {Shape.TEXT, None} for shapes in columns)
 
 
 def is_unbroken(rows: list[Record]) -> bool:

@@ -14,11 +14,12 @@ from ownmark.platform.lists import words
 
 MAX_BYTES = 64 << 20
 MAX_LINES = 1 << 20  # as in a spreadsheet
+MAX_LINE_LENGTH = 100_000
 
 _BY_LINE = "\x1f"  # as a delimiter
 _SAMPLE_LINES = 200
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-_RULER = re.compile(r"[-=_:+ ]*[-=_]{3}[-=_:+ ]*")
+_RULER = re.compile(r"(?=.*[-=_]{3})[-=_:+ ]+")
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,12 @@ def _text_records(path: Path, wanted: str | None) -> list[Record]:
             f"{path} is past the limit of {MAX_LINES:,} lines or {workbooks.MAX_CELLS:,} cells."
         )
     lines = text.split("\n")
+    if max(map(len, lines)) > MAX_LINE_LENGTH:
+        raise UsageError(f"{path} has a line past the limit of {MAX_LINE_LENGTH:,} characters.")
     filled = list(islice(filter(str.strip, lines), _SAMPLE_LINES))
     if len(filled) == 1 and wanted is None and (pasted := _pasted(filled[0])):
         return [Record(lines.index(filled[0]) + 1, [name]) for name in pasted]
-    try:
-        delimiter = _delimiter(filled, path.suffix.lower() in (".csv", ".tsv"), wanted)
-    except csv.Error as error:
-        raise UsageError(f"{path} cannot be read as a list: {error}.") from None
-    if delimiter:
+    if delimiter := _delimiter(filled, path.suffix.lower() in (".csv", ".tsv"), wanted):
         return list(_parsed(lines, delimiter, path))
     bare = (re.sub(r'^"([^"]*)"$', r"\1", line.strip().rstrip(";,")) for line in lines)
     return [Record(number, [line]) for number, line in enumerate(bare, 1) if line]

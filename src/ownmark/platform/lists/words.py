@@ -60,7 +60,7 @@ FROM = _any_of(r"(\w+ )?from|since|start( date)?")
 
 # A cell that is one of these is seldom a name, but does not say that names lie under it.
 _OTHER_HEADINGS = _any_of(
-    "(contact|person|employee|member|partner|user ?name|user|account|organi[sz]ation|institution)s?",
+    "(contact|person|employee|member|partner|user( ?name)?|account|organi[sz]ation|institution)s?",
     "(vendor|supplier|subscriber|attendee|participant|student|guest|reviewer|investor|addressee)s?",
     "(clinic|hospital|director|author|buyer|reseller|distributor|tester)s?|people|who|send to",
     "kunden?|firma|firmen|unternehmen|teilnehmer|mitarbeiter|kontakt|societe|entreprise|clientes?",
@@ -70,7 +70,9 @@ _OTHER_HEADINGS = _any_of(
 # One of these words in a first line suggests a title or a heading.
 _TITLE_WORDS = _any_of(
     "names?|recipients|customers|clients|readers|licensees|contacts|attendees|participants",
-    "list|liste|lista|mailing|distribution|e?mails?|address(es)?|nombre|naam|firma|kunden?",
+    "list|liste|lista|mailing|distribution|e?mails?|address(es)?|firma|kunden?",
+    "contact|persons?|people|members|employees|users|subscribers|guests|who|teilnehmer|empfanger",
+    "(sur|first|last|user|vor|nach)name|(pre)?noms?|nombres?|nome|naam|navn|namn|destinataires?",
 )
 
 _TOTAL = (
@@ -80,6 +82,7 @@ _TOTAL = (
 _COUNTED = r"(rows?|records?|entries|items?|results?|names|people|recipients|customers|seats)"
 _FOOTER = _any_of(
     rf"({_TOTAL})( (of|general|number|count|{_COUNTED}|\d+))*",
+    r"(grand |sub ?)totals? .*",
     rf"\d+ {_COUNTED}( \w+){{0,2}}|\d+ (in )?total",
     r"(page|seite) \d+( (of |von )?\d+)?|end( of (the )?(list|report|file))?",
     r"(generated|exported|printed|created|prepared|(last )?updated) (on|by|at|from|with|\d+)\b.*",
@@ -168,6 +171,11 @@ def is_footer(cell: str) -> bool:
     return bool(_FOOTER.fullmatch(plain(cell).replace(",", "")))
 
 
+def starts_as_total(cell: str) -> bool:
+    """As `Total seats` does, but also `Total Energies`."""
+    return bool(re.match(rf"({_TOTAL}|all|overall)\b", plain(cell)))
+
+
 def subtotal_of(cell: str) -> str | None:
     """`Acme`, for the `Acme Total` that a spreadsheet puts under Acme's rows."""
     before, _, last = cell.rpartition(" ")
@@ -198,6 +206,8 @@ def fault_of(name: str) -> str | None:
         return "has lost a letter. Type it again, and save the list as UTF-8"
     if "\n" in name or "; " in name or ("@" in name and len(set(EMAIL.findall(name))) > 1):
         return "could be several recipients. Give each a row, with the name on one line"
+    if name.count('"') % 2 and '"' in (name[0], name[-1]):
+        return "has a quote that is not closed. Close it, or delete it"
     if name.endswith(":") or _REMARK.match(name):
         return "could be a heading or a remark. Delete the row, or start it with '# '"
     return None
