@@ -1,5 +1,6 @@
 """Any picture as a watermark sees it: one plane of brightness, read a window at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ Size = tuple[int, int]
 """Width, then height."""
 
 _MOST_HELD = 16_000_000  # pixels
+_SLAB_PIXELS = 4_000_000
 
 
 class Window(NamedTuple):
@@ -44,13 +46,19 @@ class Grey:
         """Of grey or RGB pixels of any depth, with alpha or without, as seen on white."""
         pixels = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
         channels = pixels.shape[2]
-        colours = pixels[..., : 3 if channels > 2 else 1]
-        if pixels.dtype != np.uint8:
-            colours = stretched(colours.astype(np.float32))
-        values: Any = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY) if channels > 2 else colours[..., 0]
-        if channels in (2, 4) and (alpha := pixels[..., -1]).min() < alpha.max():
-            values = 255 - (255 - values) * (alpha / np.float32(alpha.max()))
-        return cls(values)
+        count, alpha = 3 if channels > 2 else 1, pixels[..., -1]
+        deep = pixels.dtype != np.uint8
+        limits = usual_range(_sample(pixels[..., :count]).astype(np.float32)) if deep else None
+        opaque = alpha.max() if channels in (2, 4) and alpha.min() < alpha.max() else None
+
+        def brightness(rows: NDArray[Any]) -> NDArray[Any]:
+            colours = stretched(rows[..., :count], *limits) if limits else rows[..., :count]
+            grey: Any = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY) if count > 1 else colours[..., 0]
+            if opaque is not None:
+                grey = 255 - (255 - grey) * (rows[..., -1] / np.float32(opaque))
+            return np.asarray(grey)
+
+        return cls(by_rows(brightness, pixels))
 
     @property
     def size(self) -> Size:
@@ -80,15 +88,32 @@ class Reduced:
         return self.small.brightness(Window(*map(round, window * scales)), size)
 
 
+def by_rows(convert: Callable[[NDArray[Any]], NDArray[Any]], pixels: NDArray[Any]) -> NDArray[Any]:
+    """Convert a large picture a slab at a time, so that the steps between need little memory."""
+    step = max(_SLAB_PIXELS // pixels.shape[1], 1)
+    first = convert(pixels[:step])
+    if step >= len(pixels):
+        return first
+    result = np.empty((len(pixels), *first.shape[1:]), first.dtype)
+    result[:step] = first
+    for top in range(step, len(pixels), step):
+        result[top : top + step] = convert(pixels[top : top + step])
+    return result
+
+
 def shrunk(values: NDArray[Any], size: Size) -> Plane:
     if size != values.shape[1::-1]:
         values = cv2.resize(values, size, interpolation=cv2.INTER_AREA)
     return np.ascontiguousarray(values, np.float32)
 
 
+def _sample(values: NDArray[Any]) -> NDArray[Any]:
+    return values.flat[:: max(1, values.size // 100_000) | 1]
+
+
 def usual_range(values: NDArray[Any]) -> tuple[float, float]:
     """The lowest value and the span that a viewer would stretch deep data by."""
-    sample = values.ravel()[:: max(1, values.size // 100_000) | 1]
+    sample = _sample(values)
     sample = sample[np.isfinite(sample)]
     if not sample.size:
         return 0, 1
@@ -97,9 +122,9 @@ def usual_range(values: NDArray[Any]) -> tuple[float, float]:
     return float(max(lowest, low - 0.1 * span)), float(span or 1)
 
 
-def stretched(values: Plane) -> Plane:
-    low, span = usual_range(values)
-    return np.nan_to_num((values - np.float32(low)) * np.float32(255 / span), posinf=0, neginf=0)
+def stretched(values: NDArray[Any], low: float, span: float) -> Plane:
+    scaled = (values.astype(np.float32) - np.float32(low)) * np.float32(255 / span)
+    return np.nan_to_num(scaled, copy=False, posinf=0, neginf=0)
 
 
 def whole(picture: Picture) -> Window:

@@ -62,7 +62,7 @@ def of_image(path: Path, label: str) -> Iterator[list[Part]]:
         form = pictures.form_of(path, label)
         unit = {"TIFF": "page", "HEIC": "picture", "JPEG": "picture"}.get(form, "frame")
         try:
-            frames = stack.enter_context(later_frames(path, form, MAX_PICTURES + 1))
+            frames = stack.enter_context(later_frames(path, label, form, MAX_PICTURES + 1))
         except Exception as error:  # decoders raise every kind of exception on damaged input
             damage = f"It cannot be read: {cause(error)}"
             yield [lone(first, f"{unit} 1"), Part(f"any further {unit}", doubt=damage)]

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from ownmark.errors import DataError, cause
-from ownmark.media import photos, sidecars
+from ownmark.media import decoding, photos, sidecars
 from ownmark.media.brightness import Picture
 from ownmark.media.forms import form_of_file
 from ownmark.media.images import MAX_PIXELS
 
 MAX_PHOTO_BYTES = 2 << 30
 
+_BOUNDED_BY_HEADER = ("JPEG", "PNG", "WebP")
 _GEOGRAPHIC_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)
 
 
@@ -54,9 +55,21 @@ def content_of(path: Path, name: str) -> bytes:
     return path.read_bytes()
 
 
+def for_reading(path: Path, name: str) -> AbstractContextManager[Picture]:
+    """Safe for a stranger's file, which is decoded under limits of time and memory."""
+    form_of(path, name)
+    return decoding.limited(_decoded, path, name)
+
+
+def check_decoding(path: Path, name: str) -> None:
+    """Marking decodes in its own process. Try first any format whose header does not bound that."""
+    if form_of(path, name) not in _BOUNDED_BY_HEADER:
+        with for_reading(path, name):
+            pass
+
+
 @contextmanager
-def for_reading(path: Path, name: str) -> Iterator[Picture]:
-    """Safe for a stranger's file."""
+def _decoded(path: Path, name: str) -> Iterator[Picture]:
     if is_scene(path, name):
         from ownmark.media.scenes.reading import open_scene
 

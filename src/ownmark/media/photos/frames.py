@@ -13,7 +13,9 @@ import numpy as np
 from PIL import Image
 
 from ownmark.media.brightness import Grey, Size
+from ownmark.media.decoding import limits_for
 from ownmark.media.images import check_size
+from ownmark.media.limited import calls
 from ownmark.media.photos.metadata import opened
 from ownmark.media.photos.photo import Array, Metadata, Photo
 
@@ -30,8 +32,28 @@ class Frame:
 
 
 @contextmanager
-def later_frames(path: Path, form: str, most: int) -> Iterator[list[Frame]]:
-    """List at most so many. None is decoded until it is asked for, which is quickest in order."""
+def later_frames(path: Path, name: str, form: str, most: int) -> Iterator[list[Frame]]:
+    """List at most so many. None is decoded until it is asked for, which is quickest in order.
+
+    The file is open only in a child process, which has limits of time and memory.
+    """
+    with calls.holding(name, limits_for(path), _opened, path.absolute(), form, most) as frames:
+        yield [
+            Frame(size, partial(frames.call, _decoded, number), preview)
+            for number, (size, preview) in enumerate(frames.call(_described))
+        ]
+
+
+def _described(frames: list[Frame]) -> list[tuple[Size, bool]]:
+    return [(each.size, each.preview) for each in frames]
+
+
+def _decoded(frames: list[Frame], number: int) -> Grey:
+    return frames[number].decode()
+
+
+@contextmanager
+def _opened(path: Path, form: str, most: int) -> Iterator[list[Frame]]:
     if form == "TIFF":
         import tifffile
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.media.brightness import Grey, Plane, usual_range
+from ownmark.media.brightness import Grey, Plane, by_rows, usual_range
 
 Array = NDArray[Any]
 
@@ -65,8 +65,7 @@ class Photo:
         """As displayed."""
         pixels = self.pixels
         if self.cmyk:
-            paper = 1 - pixels[..., :4] / np.float32(np.iinfo(pixels.dtype).max)
-            pixels = np.rint(255 * paper[..., :3] * paper[..., 3:]).astype(np.uint8)
+            pixels = by_rows(_as_printed, pixels)
         elif self.padding is not None:
             pixels = np.where(pixels == self.padding, np.float32(np.nan), pixels)
         values = Grey.of(pixels).values
@@ -101,3 +100,8 @@ class Photo:
         if self.padding is None or (values == self.padding).all():
             return values
         return np.asarray(values[values != self.padding])
+
+
+def _as_printed(inks: Array) -> Array:
+    paper = 1 - inks[..., :4] / np.float32(np.iinfo(inks.dtype).max)
+    return np.asarray(np.rint(255 * paper[..., :3] * paper[..., 3:]).astype(np.uint8))

@@ -105,6 +105,7 @@ class Canvas:
             return raster, SceneMarker(raster, self.bands, self.max_change)
         if self.bands or self.max_change is not None:
             raise UsageError(f"--bands and --max-change are for scenes, and {label} is a photo.")
+        pictures.check_decoding(path, label)
         photo = photos.for_marking(pictures.content_of(path, label), label, self.saved_as)
         _check_size(photo.grey, label)
         self._note(photo.notes)

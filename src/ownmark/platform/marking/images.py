@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -51,14 +52,15 @@ def mark_image(
         if order.batch and not scene:
             bands = max_change = None
         with Canvas(source, scene, saved_as, _band_numbers(bands), max_change, notes) as canvas:
-            try:
+            with suppress(MarkedError):
                 yield from _copies(handover, canvas, digest, places, None)
-            except MarkedError:  # That was a quick look, perhaps in a worker. This one decides.
-                canvas.earlier = None
-                held = [each.copy_id for each in handover.ledger.listed(sha256=digest)]
-                held = held or earlier.copies_in_picture(handover, canvas.picture)
-                handover.check_earlier(held)
-                yield from _copies(handover, canvas, digest, places, held)
+                return
+            # That was a quick look, perhaps in a worker. This one decides.
+            canvas.earlier = None
+            held = [each.copy_id for each in handover.ledger.listed(sha256=digest)]
+            held = held or earlier.copies_in_picture(handover, canvas.picture)
+            handover.check_earlier(held)
+            yield from _copies(handover, canvas, digest, places, held)
 
 
 def _copies(
