@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from math import log10
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,8 +26,9 @@ from ownmark.registry.ledger import Ledger
 from ownmark.registry.records import Disclosure, Draw, Issue, Patterns, Stamp
 from ownmark.schemes import SCHEMES
 from ownmark.schemes.trigger.patterns import PatternSet
+from ownmark.significance import DEFAULT_ALPHA
 from ownmark.verifiers.evidence import bundle
-from ownmark.verifiers.evidence.auditing import audit
+from ownmark.verifiers.evidence.auditing import Audit, audit
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Papers
 from ownmark.verifiers.findings import Evidence, Finding
 
@@ -85,7 +87,8 @@ class Case:
             publish(path, staged, force)
         secret = {each for each in shown.values() if SCHEMES[each.scheme].kind != "document"}
         others = len(set().union(*(_sharing(ledger, each) for each in secret)) - shown.keys())
-        return Evidence(path, key.public.fingerprint, others, bool(secret), bool(self.original))
+        shows = others, bool(secret), bool(self.original)
+        return Evidence(path, key.public.fingerprint, *shows, _caution(result))
 
     def _add_copy(self, members: dict[str, bytes | Path], ledger: Ledger, claim: Claim) -> Patterns:
         key, draw = self.home.key(), ledger.find(Draw, copy_id=claim.copy_id)[0]
@@ -127,6 +130,14 @@ class Case:
                 f"{finding.suspect} has changed since it was verified. Verify it again."
             )
         return _add(members, "suspect", self.suspect) if self.suspect else None
+
+
+def _caution(result: Audit) -> str | None:
+    if max(match.log10_p for match in result.matches) > log10(DEFAULT_ALPHA):
+        return f"It is too weak for an audit at the usual alpha of {DEFAULT_ALPHA:g}."
+    if result.transcript_only:
+        return "It holds only your record of the answers. An auditor needs the model, as --suspect."
+    return None
 
 
 def _add(members: dict[str, bytes | Path], stem: str, path: Path | Item) -> str:

@@ -131,6 +131,7 @@ class Evidence:
     weakened: int  # other copies whose patterns it reveals
     renewed: bool  # whether later copies get new patterns
     has_original: bool
+    caution: str | None = None  # why a plain `ownmark audit` would not exit 0
 
     @property
     def note(self) -> str:
@@ -142,7 +143,8 @@ class Evidence:
 
     @property
     def summary(self) -> str:
-        return f"Evidence: {self.path}, signed by {self.owner}\n  {self.note}"
+        lines = f"Evidence: {self.path}, signed by {self.owner}", self.note, self.caution
+        return "\n  ".join(filter(None, lines))
 
 
 Saver = Callable[["Finding", str | os.PathLike[str], bool], Evidence]
