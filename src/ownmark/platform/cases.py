@@ -151,7 +151,7 @@ def _add(members: dict[str, bytes | Path], stem: str, path: Path | Item) -> str:
 def _sharing(ledger: Ledger, patterns: Patterns) -> set[str]:
     """The issued copies that were made with these patterns."""
     source = None if patterns.source == SHARED else patterns.source
-    issues = ledger.listed(name=patterns.name, source=source)
+    issues = ledger.listed(name=patterns.name, source=source, recipient=patterns.recipient)
     kind = SCHEMES[patterns.scheme].kind
     alike = (each for each in issues if SCHEMES[each.scheme].kind == kind)
     return {each.copy_id for each in alike if each.generation == patterns.generation}

@@ -61,7 +61,7 @@ class Match:
     part: str = WHOLE
     region: tuple[int, int, int, int] | None = None  # left, top, right, bottom, in pixels
     share: float | None = None  # of the part that is the marked content, where that can be told
-    scores: Mapping[str, float] = field(default_factory=dict)
+    scores: Mapping[str, float] = field(default_factory=dict, hash=False)
     message: str | None = None
     via: tuple[RelatedCopy, ...] = ()  # the earlier copies that this one was made from
     derived: tuple[RelatedCopy, ...] = ()  # the later copies that were made from this one
