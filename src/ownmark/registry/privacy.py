@@ -13,7 +13,7 @@ OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 # OWNMARK_HOME may name a folder that also holds the user's own work, whose modes are theirs.
 _OWN_NAMES = ["key", "owner.pub", "ledger.json", "index.db*", "mlflow.db*", "unrelated-keys"]
-_OWN_NAMES += ["policy.toml", "token", "webhook-secret", "auth.*", "wake"]
+_OWN_NAMES += ["policy.toml", "token", "webhook-secret", "reports-moved", "auth.*", "wake"]
 _OWN_NAMES += ["key.lock", "ledger.lock", "serve.lock", "worker.lock"]
 _OWN_NAMES += ["artifacts", "evidence", "jobs", "queries", "reports"]
 

@@ -20,8 +20,9 @@ from ownmark.errors import UsageError, VaultError
 from ownmark.media.files import write_atomically
 from ownmark.platform import children
 from ownmark.platform.home import Home
-from ownmark.platform.server import api, guards, tracking
+from ownmark.platform.server import api, guards, old_reports, tracking
 from ownmark.platform.server.jobs import Jobs
+from ownmark.platform.server.login import ADMIN
 from ownmark.registry import folders
 from ownmark.registry.policy import Policy
 
@@ -32,7 +33,7 @@ _RESTART_SECONDS = 2
 
 def serve(host: str, port: int, login: bool, say: Callable[[str], None]) -> None:
     home = Home(None, None, None)
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home.make()
     Policy.of(home.path)
     # Uvicorn raises the signal again once it has stopped. The children must be stopped too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -48,6 +49,7 @@ def serve(host: str, port: int, login: bool, say: Callable[[str], None]) -> None
         token, store = _token(home), home.store
         if home.has_key and not (home.path / folders.OWNER_FILE).exists():
             home.ledger()
+        old_reports.move_pictures(home)
 
         environment = home.environment()
         jobs = Jobs(home.path / "jobs", environment)
@@ -68,7 +70,7 @@ def serve(host: str, port: int, login: bool, say: Callable[[str], None]) -> None
         # A terminal gets a link that signs in. A log does not.
         say(f"Ownmark  {url}/ownmark/" + (f"#token={token}" if os.isatty(1) else ""))
         say(f"API      {url}/ownmark/openapi.json, with the token in {home.path / TOKEN_FILE}")
-        how = f", as {tracking.ADMIN}, at first with that token" * (login and not store.served)
+        how = f", as {ADMIN}, at first with that token" * (login and not store.served)
         say(f"MLflow   {store.label if store.served else url}{how}")
         settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)
         uvicorn.Server(settings).run([listener])

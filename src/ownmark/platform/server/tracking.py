@@ -14,14 +14,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ownmark.errors import StoreError, UsageError
 from ownmark.platform.home import KEY_FILE, Home
-from ownmark.platform.server import guards
+from ownmark.platform.server import login
 from ownmark.registry.plugin import SCHEME
 from ownmark.registry.store import Store
 
-ADMIN = "admin"
 
-
-def create(home: Home, token: str, login: bool) -> FastAPI:
+def create(home: Home, token: str, with_login: bool) -> FastAPI:
     """MLflow's server reads its settings from the environment, some of them as it is imported."""
     store = home.store
     if not store.uri.startswith(("sqlite", "postgresql", "mysql", "mssql")):
@@ -38,18 +36,14 @@ def create(home: Home, token: str, login: bool) -> FastAPI:
         _MLFLOW_SERVER_ARTIFACT_DESTINATION=store.artifacts,
         _MLFLOW_SERVER_SERVE_ARTIFACTS="true",
     )
-    if login:
-        _ask_for_login(home, token)
     from mlflow.server import app, handlers
 
     handlers.initialize_backend_stores()
     app.before_request(_refuse_local_locations)
     app.before_request(partial(_back_to_the_path, store))
     app.after_request(partial(_through_the_server, f"{store.artifacts}/".encode()))
-    if login:
-        from mlflow.server.auth import create_app
-
-        tracking: FastAPI = create_app(app)
+    if with_login:
+        tracking = login.protected(app, home, token)
     else:
         from mlflow.server.fastapi_app import create_fastapi_app
 
@@ -123,17 +117,3 @@ class _WithoutAssistant:
         blocked = scope["type"] == "http" and "/3.0/mlflow/assistant" in scope["path"]
         refusal = JSONResponse({"detail": "The assistant is off in ownmark serve."}, 403)
         await (refusal if blocked else self._app)(scope, receive, send)
-
-
-def _ask_for_login(home: Home, token: str) -> None:
-    """MLflow's own basic authentication. Its administrator's first password is the token."""
-    settings = home.path / "auth.ini"
-    if not settings.exists():
-        database = str(home.path / "auth.db").replace("%", "%%")
-        settings.write_text(
-            f"[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///{database}\n"
-            f"admin_username = {ADMIN}\nauth_cache_ttl_seconds = 30\n"
-        )
-    os.environ.setdefault("MLFLOW_AUTH_CONFIG_PATH", str(settings))
-    os.environ.setdefault("MLFLOW_AUTH_ADMIN_PASSWORD", token)
-    os.environ.setdefault("MLFLOW_FLASK_SERVER_SECRET_KEY", guards.hook_secret(f"flask {token}"))

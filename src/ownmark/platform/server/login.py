@@ -1,0 +1,96 @@
+"""MLflow's basic authentication, set up so that a user reads only what was granted."""
+
+import hashlib
+import io
+import os
+from collections.abc import Callable
+from configparser import ConfigParser
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from flask import Flask
+
+from ownmark.media.files import write_atomically
+from ownmark.platform.home import Home
+from ownmark.platform.server import guards
+from ownmark.registry.runs import EXPERIMENT
+from ownmark.registry.store import LEDGER_PREFIX, Store
+
+ADMIN = "admin"
+_SETTINGS_FILE = "auth.ini"
+
+
+def protected(app: Flask, home: Home, token: str) -> FastAPI:
+    """The server behind a login. Each new token becomes the administrator's password."""
+    path = home.path / _SETTINGS_FILE
+    settings = _settings(path)
+    _save(settings, path)
+    os.environ.setdefault("MLFLOW_AUTH_CONFIG_PATH", str(path))
+    os.environ.setdefault("MLFLOW_FLASK_SERVER_SECRET_KEY", guards.hook_secret(f"flask {token}"))
+    password = os.environ.setdefault("MLFLOW_AUTH_ADMIN_PASSWORD", token)
+    from mlflow.server import auth  # It reads those variables as it is imported.
+
+    server: FastAPI = auth.create_app(app)
+    # A password that the administrator has chosen stays until the token changes.
+    digest = hashlib.sha256(token.encode()).hexdigest()
+    if settings.get("ownmark", "token_sha256", fallback=None) != digest:
+        auth.store.update_user(auth.auth_config.admin_username or ADMIN, password=password)
+        settings["ownmark"] = {"token_sha256": digest}
+        _save(settings, path)
+
+    app.before_request(_reserve_experiment_names)
+    by_number = auth._experiment_id_from_canonical_proxy_path
+    auth._experiment_id_from_canonical_proxy_path = partial(_experiment_of, home.store, by_number)
+    return server
+
+
+def _settings(path: Path) -> ConfigParser:
+    """Whatever the file said, nothing is readable by default, and the users move with the vault."""
+    settings = ConfigParser()
+    settings["mlflow"] = {"admin_username": ADMIN, "auth_cache_ttl_seconds": "30"}
+    settings.read(path)
+    own = settings["mlflow"]
+    own["default_permission"] = "NO_PERMISSIONS"
+    if own.get("database_uri", "/auth.db").endswith("/auth.db"):
+        own["database_uri"] = f"sqlite:///{path.with_name('auth.db')}".replace("%", "%%")
+    return settings
+
+
+def _save(settings: ConfigParser, path: Path) -> None:
+    settings.write(text := io.StringIO())
+    write_atomically(path, text.getvalue().encode(), replace=True, mode=0o600)
+
+
+def _reserve_experiment_names() -> Any:
+    """Whoever makes an experiment may read it, and the vault puts its copies into one by name."""
+    from flask import request
+    from mlflow.protos.service_pb2 import CreateExperiment, UpdateExperiment
+    from mlflow.server.auth import sender_is_admin
+    from mlflow.server.handlers import _get_request_message
+
+    if request.path.endswith("/experiments/create"):
+        name = _get_request_message(CreateExperiment()).name
+    elif request.path.endswith("/experiments/update"):
+        name = _get_request_message(UpdateExperiment()).new_name
+    else:
+        return None
+    folded = name.strip().casefold()
+    if (folded == EXPERIMENT or folded.startswith(LEDGER_PREFIX)) and not sender_is_admin():
+        message = f"The name {name} is Ownmark's. Only an administrator can make that experiment."
+        return {"error_code": "PERMISSION_DENIED", "message": message}, 403
+    return None
+
+
+def _experiment_of(store: Store, by_number: Callable[[str], str | None], path: str) -> str | None:
+    """The experiment whose grants govern an artifact's path.
+
+    MLflow knows a folder that is named by an experiment's id. The vault's are named by its name.
+    """
+    if found := by_number(path):
+        return found
+    folder = path.strip("/").partition("/")[0]
+    named = store.client.get_experiment_by_name(folder) if folder else None
+    own = named and named.artifact_location == f"{store.artifacts}/{folder}"
+    return str(named.experiment_id) if named and own else None
