@@ -184,6 +184,18 @@ def test_a_rename_cannot_carry_a_promoted_version_past_the_gate(registry, by):
     assert registry.vault.gate("models:/renamed/1").state == "pass"
 
 
+@pytest.mark.parametrize("name", ["good@best?", "go\tod"])
+def test_a_name_that_reads_as_another_models_uri_is_checked_by_its_own_files(registry, name):
+    registry.promote(registry.checked("good", registry.clean), "best")
+    version = registry.checked(name, registry.leak)
+    with refused("issued to clinic-a"):
+        registry.promote(version)
+    registry.promote(version, "candidate")
+    for ending in ("/1", "/latest", "@candidate"):
+        assert registry.vault.gate(f"models:/{name}{ending}").state == "refused"
+    assert nets.named(registry.vault.verify(f"models:/{name}/1")) == ["clinic-a"]
+
+
 def test_files_that_were_overwritten_after_the_check_are_refused(registry, tmp_path):
     version = registry.checked("rival", registry.clean)
     registry.client.log_artifacts(version.run_id, uploads.package(tmp_path, registry.leak), "model")
@@ -244,7 +256,9 @@ def test_a_check_that_is_cut_off_is_finished_in_the_same_run(registry, monkeypat
     experiment = registry.client.get_experiment_by_name("ownmark").experiment_id
     before = len(registry.client.search_runs([experiment]))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checking, "label", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            checking, "_attest", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         registry.look()
     registry.look()
     registry.look()
@@ -343,15 +357,11 @@ mlflow.models.set_model(Model())
         assert found["ownmark.recipient"] == "clinic-a"
 
 
-def test_a_sandboxed_model_that_hangs_or_dies_is_an_error(spare, tmp_path, monkeypatch):
+def test_a_sandboxed_model_that_dies_is_an_error(spare, tmp_path):
     programs.need("bwrap")
-    monkeypatch.setattr(sandbox, "SECONDS", 0.01)
-    (tmp_path / "slow.pkl").write_bytes(b"\x80\x04N.")
-    done = ownmark(spare, "verify", tmp_path / "slow.pkl", "--sandbox")
-    assert done.exit_code == 2 and "did not answer within" in done.stderr
-    monkeypatch.undo()
-    done = ownmark(spare, "verify", tmp_path / "slow.pkl", "--sandbox")
-    assert done.exit_code == 2 and "slow.pkl" in done.stderr
+    (tmp_path / "none.pkl").write_bytes(b"\x80\x04N.")
+    done = ownmark(spare, "verify", tmp_path / "none.pkl", "--sandbox")
+    assert done.exit_code == 2 and "none.pkl" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -148,6 +148,44 @@ def test_mark_download_verify_and_audit(served, tmp_path):
     assert served.api.get("findings", params={"q": "leak.png match"}).json()[0]["evidence"]
 
 
+def test_the_api_takes_a_version_by_its_own_name(served, client, lab, tmp_path):
+    nets.export(lab.source, tmp_path / "good.onnx")
+    upload(client, "good", tmp_path / "good.onnx")
+    client.set_registered_model_alias("good", "best", 1)
+    leak = upload(client, "good@best?", lab.a.output)
+    assert recipients(served.job("verify", uri="models:/good@best?/1")) == ["clinic-a"]
+    until(lambda: "ownmark.attestation" in tags(client, leak))
+    decision = served.api.get("gate", params={"name": leak.name, "version": 1}).json()
+    assert decision["state"] == "refused"
+
+
+def test_no_input_is_dropped_without_a_word(served, studio):
+    picture = ("a.png", studio.source.read_bytes())
+    for call, files, fields, why in (
+        ("verify", ["file"] * 3, {}, "file is given 3 times"),
+        ("mark", ["file"] * 2, {}, "file is given 2 times"),
+        ("verify", ["file", "original", "original"], {}, "original is given 2 times"),
+        ("mark", ["file"], {"message": ["a", "b"]}, "message is given 2 times"),
+        ("mark?to=ann", ["file"], {}, "no query parameter to"),
+        ("mark", ["file"], {"to": ["Jo Li", " Jo Li"]}, "Jo Li is listed twice"),
+        ("mark", ["file"], {"to": "ann", "to_list": "bob"}, "either in `to` or"),
+        ("mark", ["file"], {"to_list": ""}, "either in `to` or"),
+        ("mark", ["file"], {"to": ""}, "is no recipient"),
+    ):
+        answer = served.api.post(call, files=[(each, picture) for each in files], data=fields)
+        assert answer.status_code == 422 and why in answer.text, answer.text
+    assert "`password` was not used" in served.job("mark", studio.source, password="x")["notes"][0]
+    assert "start with @" in served.job("mark", studio.source, to_list="ann\n@../../key")["reason"]
+
+
+def test_a_copy_is_marked_only_on_purpose(served, tmp_path):
+    first = served.job("mark", pictures.save(tmp_path / "dunes.png", pictures.photo(8)), to="ida")
+    copy = tmp_path / "copy.png"
+    copy.write_bytes(served.api.get(f"jobs/{first['id']}/files/{first['files'][0]}").content)
+    assert not served.job("mark", copy, to="jon")["files"]
+    assert served.job("mark", copy, to="jon", from_copy="true")["files"]
+
+
 def test_long_work_is_a_job_with_progress(served, board):
     files, to = {"file": ("big.pdf", board.source.read_bytes())}, [f"r{n}" for n in range(300)]
     started = served.api.post("mark", files=files, data={"to": to})

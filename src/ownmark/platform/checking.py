@@ -1,21 +1,26 @@
-"""Check one model version against the ledger, log the finding, and attest it."""
+"""Check one model version against the ledger, log the finding, and attest it.
+
+The worker runs this module in child processes, so that a slow model holds up no other.
+"""
 
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
-from ownmark.errors import ModelError, QueryError
+from ownmark.errors import ModelError, PolicyError, QueryError, cause
 from ownmark.media.classifier import DEFAULT_BATCH_SIZE
-from ownmark.media.files import sha256_of
+from ownmark.media.files import sha256_of, sweep_scratch
 from ownmark.media.models.files import ModelFile
 from ownmark.platform.home import Home
+from ownmark.platform.runner_pool import FAILED, Message, Runner
 from ownmark.platform.verifying import Inquiry, has_copies
 from ownmark.platform.verifying.models import ModelOptions, question, reported
-from ownmark.registry import attestations, versions
+from ownmark.registry import attestations, models, versions
 from ownmark.registry.attestations import Attestation
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.policy import Policy
 from ownmark.registry.runs import EXPERIMENT
+from ownmark.registry.version_tags import VersionTags
 from ownmark.significance import DEFAULT_ALPHA
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding, Verdict
@@ -28,14 +33,41 @@ _MOST_REASON = 1500  # some databases hold 5,000 characters of a tag
 
 def check(home: Home, ledger: Ledger, policy: Policy, version: ModelVersion) -> Attestation:
     """It may be cut off anywhere and run again: it reuses its run, and attests last."""
-    uri, store = versions.uri_of(version), home.store
+    uri, store = models.uri_of(version), home.store
     with versions.fetched(store, version, policy) as path:
         run_id = _run_for(home, version)
         finding = _finding(
             home.logging_into(run_id), ledger, policy.trusts(version.name), path, uri
         )
     store.end(run_id)
+    return _attest(home, ledger, policy, version, finding, run_id)
 
+
+def attempt(home: Home, name: str, number: str) -> Message:
+    """Check a version, and report its verdict or why it should be tried again."""
+    try:
+        version, policy = versions.get(home.store, name, number), Policy.of(home.path)
+        ledger = home.ledger()
+        try:
+            return {"state": "done", "verdict": check(home, ledger, policy, version).verdict}
+        except (ModelError, PolicyError) as error:
+            tags = VersionTags(home.store, ledger.owner)
+            tags.set(version, verdict="inconclusive", reason=str(error))
+            raise
+    except Exception as error:  # One upload must not hold up those after it.
+        return {"state": FAILED, "reason": cause(error)}
+
+
+def give_up(home: Home, policy: Policy, version: ModelVersion, reason: str) -> None:
+    """Attest that the check could not be finished, so that it is not begun again and again."""
+    home.store.end(_run_for(home, version), "KILLED")
+    finding = Finding(models.uri_of(version), Verdict.INCONCLUSIVE, DEFAULT_ALPHA, reason=reason)
+    _attest(home, home.ledger(), policy, version, finding, run_id="")
+
+
+def _attest(
+    home: Home, ledger: Ledger, policy: Policy, version: ModelVersion, finding: Finding, run_id: str
+) -> Attestation:
     attestation = Attestation(
         version=attestations.identity(version),
         sha256=finding.sha256 or "",
@@ -44,21 +76,13 @@ def check(home: Home, ledger: Ledger, policy: Policy, version: ModelVersion) -> 
         reason=finding.reason and finding.reason[:_MOST_REASON],
         run_id=run_id,
         to_mark=policy.marking_of(version.name) is not None,
+        other_keys=finding.verdict is Verdict.INCONCLUSIVE and bool(ledger.other_keys()),
     )
     recipients = ", ".join(dict.fromkeys(match.recipient for match in finding.matches))
     shown = {"finding": run_id, "recipient": recipients, "verdict": attestation.verdict}
-    label(home, version, **shown, attestation=attestation.signed(home.key()))
+    signed = attestation.signed(home.key())
+    VersionTags(home.store, ledger.owner).set(version, **shown, attestation=signed)
     return attestation
-
-
-def label(home: Home, version: ModelVersion, **tags: str) -> None:
-    """For people to read. The gate believes none of them but the signed one."""
-    with home.store.errors():
-        for name, value in tags.items():
-            tag = f"ownmark.{name}"
-            home.store.client.set_model_version_tag(
-                version.name, version.version, tag, value[:5000]
-            )
 
 
 def _finding(home: Home, ledger: Ledger, trust: bool, path: Path, uri: str) -> Finding:
@@ -82,14 +106,27 @@ def _finding(home: Home, ledger: Ledger, trust: bool, path: Path, uri: str) -> F
 
 
 def _run_for(home: Home, version: ModelVersion) -> str:
-    store, identity = home.store, attestations.identity(version)
+    """Each key has a run of its own for a version."""
+    store = home.store
+    identity = f"{attestations.identity(version)}-{home.key().public.fingerprint}"
     experiment = store.experiment_id(EXPERIMENT)
     with store.errors():
         begun = store.client.search_runs([experiment], f"tags.`{_VERSION_TAG}` = '{identity}'")
-        title = f"check {versions.uri_of(version)}"[:200]
+        title = f"check {models.uri_of(version)}"[:200]
         run = (
             begun[0]
             if begun
             else store.client.create_run(experiment, None, {_VERSION_TAG: identity}, title)
         )
     return str(run.info.run_id)
+
+
+def main() -> None:
+    runner, home = Runner(), Home(None, None, None)
+    sweep_scratch()
+    for request in runner.requests():
+        runner.tell(**attempt(home, **request))
+
+
+if __name__ == "__main__":
+    main()

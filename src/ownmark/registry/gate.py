@@ -4,16 +4,16 @@ import json
 import time
 from collections import defaultdict
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 from mlflow.entities.model_registry import ModelVersion
 
 from ownmark.errors import LedgerError, ModelError, PolicyError
 from ownmark.media.files import sha256_of
-from ownmark.registry import models, versions
-from ownmark.registry.attestations import Attestation
+from ownmark.registry import attestations, models, versions
 from ownmark.registry.ledger import Ledger
+from ownmark.registry.other_keys import other_keys_reason
 from ownmark.registry.policy import FILE, Policy, matches
 from ownmark.registry.records import Issue
 from ownmark.registry.store import Store
@@ -43,12 +43,13 @@ class Gate:
                 f"The ledger at {store.label} is empty, so nothing can be cleared. Mark something."
             )
         self._store, self._ledger, self._policy = store, ledger, policy
+        self._other_keys = cache(ledger.other_keys)
 
     def decide(self, version: ModelVersion, name: str | None = None, wait: float = 0) -> Decision:
         """With its files hashed now. `name` is the one that it is about to get, if another."""
         deadline, owner = time.monotonic() + wait, self._ledger.owner
         while (self._issues or matches(version.name, self._policy.gate.require_mark)) and not (
-            Attestation.of(version, owner) or time.monotonic() >= deadline
+            attestations.current(version, owner, self._other_keys) or time.monotonic() >= deadline
         ):
             time.sleep(_PAUSE)
             with self._store.errors():
@@ -70,10 +71,11 @@ class Gate:
         unreadable: str | None = None,
     ) -> Decision:
         """Without `digest`, the files are taken to be as they were when checked."""
-        name, seen = name or version.name, Attestation.of(version, self._ledger.owner)
+        name = name or version.name
+        seen = attestations.current(version, self._ledger.owner, self._other_keys)
 
         def decision(state: State, reason: str) -> Decision:
-            found = (seen.verdict, seen.run_id) if seen else (None, None)
+            found = (seen.verdict, seen.run_id or None) if seen else (None, None)
             return Decision(f"{models.PREFIX}{name}/{version.version}", state, reason, *found)
 
         if not seen and _PROMPT_TAG in version.tags:
@@ -81,7 +83,7 @@ class Gate:
                 "refused", f"The tag {_PROMPT_TAG} hides it from the worker. Delete it."
             )
         # What was attested of other files says nothing of these.
-        if seen and (unreadable or digest not in (None, seen.sha256)):
+        if seen and seen.sha256 and (unreadable or digest not in (None, seen.sha256)):
             return decision("refused", "Its files changed after the check. Register a new version.")
         # A copy belongs under the name that it was issued as, and no other.
         copies = [
@@ -105,6 +107,9 @@ class Gate:
                 f"{own.recipient}'s mark" if own else f"a mark, which {FILE} requires of its name"
             )
             return decision("refused", f"It lacks {whose}. Register a copy from `ownmark mark`.")
+        # Only a copy's own key can read its mark, so nothing is cleared of another key's copies.
+        if others := self._other_keys():
+            return decision("unproven", other_keys_reason(others))
         if seen and seen.verdict == "no-match":
             return decision("pass", "There is no evidence that it derives from any copy.")
 

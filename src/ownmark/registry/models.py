@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mlflow.artifacts import download_artifacts
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.utils.models import get_model_name_and_version
 
 from ownmark.errors import ModelError, UsageError, cause
 from ownmark.media.models.base import MLFLOW
@@ -28,15 +28,56 @@ def registered_name(uri: str) -> str:
     return name
 
 
-def download(store: Store, uri: str, folder: Path) -> Path:
-    location = store.reachable(locate(store, uri))
-    with _fetching(store, uri):
-        return Path(download_artifacts(location, dst_path=str(folder), tracking_uri=store.uri))
+def split_uri(uri: str) -> tuple[str, str]:
+    """The name in a models:/ URI, and the rest of it: /1, /Production, @alias or nothing.
+
+    MLflow reads such a URI as a URL, and so takes models:/a@b?/1 for the alias b of the model a.
+    A name may hold any character but a slash or a colon, so here it is taken as it stands.
+    """
+    path = uri.removeprefix(PREFIX).lstrip("/")
+    name, mark, rest = path.rpartition("/" if "/" in path else "@")
+    return (name, mark + rest) if mark else (path, "")
 
 
-def locate(store: Store, uri: str) -> str:
-    with _fetching(store, uri):
-        location = _locate(store, uri) if uri.startswith(PREFIX) else uri
+def version_at(store: Store, uri: str) -> ModelVersion:
+    """The version that a user's URI means. From there on, go by its name and number."""
+    name, rest = split_uri(uri)
+    client = store.client._get_registry_client()  # The outer one warns that stages will go.
+    if rest.startswith("@"):
+        number = client.get_model_version_by_alias(name, rest[1:]).version
+    elif (stage := rest[1:] if rest else "latest").isdecimal():
+        number = stage
+    elif latest := client.get_latest_versions(name, None if stage.lower() == "latest" else [stage]):
+        number = max(int(each.version) for each in latest)
+    else:
+        raise MlflowException(f"{name} has no version at {stage}.")
+    return store.client.get_model_version(name, str(number))
+
+
+def uri_of(version: ModelVersion) -> str:
+    """To show and to record."""
+    return f"{PREFIX}{version.name}/{version.version}"
+
+
+def download(store: Store, model: str | ModelVersion, folder: Path) -> Path:
+    location = store.reachable(locate(store, model))
+    with _fetching(store, model):
+        places = {"dst_path": str(folder), "tracking_uri": store.uri}
+        return Path(store.watched(download_artifacts, location, **places))
+
+
+def locate(store: Store, model: str | ModelVersion) -> str:
+    """MLflow would resolve models:/ through its global registry, which may not be ours."""
+    with _fetching(store, model):
+        if isinstance(model, ModelVersion):
+            location = store.client.get_model_version_download_uri(model.name, model.version)
+        else:
+            location = model
+        if location.startswith(PREFIX):
+            name, rest = split_uri(location)
+            if not rest and name.startswith("m-"):
+                return str(store.client.get_logged_model(name).artifact_location)
+            return locate(store, version_at(store, location))
         if location.startswith("runs:/"):  # MLflow would follow it only through its server
             run_id, _, path = location.removeprefix("runs:/").partition("/")
             root = store.client.get_run(run_id).info.artifact_uri
@@ -45,22 +86,12 @@ def locate(store: Store, uri: str) -> str:
 
 
 @contextmanager
-def _fetching(store: Store, uri: str) -> Iterator[None]:
+def _fetching(store: Store, model: str | ModelVersion) -> Iterator[None]:
     try:
         yield
     except (MlflowException, OSError) as error:
+        uri = model if isinstance(model, str) else uri_of(model)
         raise ModelError(f"{uri} cannot be fetched from {store.label}: {cause(error)}") from error
-
-
-def _locate(store: Store, uri: str) -> str:
-    """MLflow would resolve models:/ through its global registry, which may not be ours."""
-    if not set(uri.removeprefix(PREFIX)) & set("/@") and not uri.startswith(f"{PREFIX}m-"):
-        uri += "/latest"
-    *name, number = get_model_name_and_version(store.client, uri)
-    if not name:
-        return str(store.client.get_logged_model(number).artifact_location)
-    location = store.client.get_model_version_download_uri(name[0], number)
-    return _locate(store, location) if location.startswith(f"{PREFIX}m-") else location
 
 
 def register(run: Run, folder: Path, artifact: str, name: str, tags: dict[str, str]) -> str:
@@ -75,7 +106,7 @@ def register(run: Run, folder: Path, artifact: str, name: str, tags: dict[str, s
                 raise
         labels = {f"ownmark.{key}": value for key, value in tags.items()}
         made = client.create_model_version(name, run.artifact_uri(artifact), run.id, labels)
-    return f"{PREFIX}{name}/{made.version}"
+    return uri_of(made)
 
 
 def version_of(store: Store, issue: Issue) -> str | None:
@@ -83,4 +114,4 @@ def version_of(store: Store, issue: Issue) -> str | None:
     with store.errors():
         made = store.client.search_model_versions(f"run_id = '{issue.run_id}'")
     own = (each for each in made if each.tags.get("ownmark.copy") == issue.copy_id)
-    return next((f"{PREFIX}{each.name}/{each.version}" for each in own), None)
+    return next(map(uri_of, own), None)

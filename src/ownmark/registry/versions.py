@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import yaml
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.utils.models import get_model_name_and_version
 
 from ownmark.errors import ModelError, UsageError, cause
+from ownmark.media.files import scratch_folder
 from ownmark.media.models.files import MANIFEST
 from ownmark.registry import models
 from ownmark.registry.ledger import Ledger
@@ -33,24 +32,29 @@ def is_prompt(version: ModelVersion) -> bool:
     return version.source in _PROMPT_SOURCES
 
 
-def uri_of(version: ModelVersion) -> str:
-    return f"{models.PREFIX}{version.name}/{version.version}"
-
-
 def find(store: Store, uri: str) -> ModelVersion:
-    if not uri.startswith(models.PREFIX) or not set(uri.removeprefix(models.PREFIX)) & set("/@"):
+    if not uri.startswith(models.PREFIX) or not models.split_uri(uri)[1]:
         raise UsageError(
             f"{uri} is not a model version. Write models:/NAME/1 or models:/NAME@ALIAS."
         )
     try:
-        return store.client.get_model_version(*get_model_name_and_version(store.client, uri))
+        return models.version_at(store, uri)
     except MlflowException as error:
         raise ModelError(f"{uri} is not in {store.label}: {cause(error)}") from error
 
 
-def check_location(store: Store, version: ModelVersion, policy: Policy) -> None:
+def get(store: Store, name: str, number: int | str) -> ModelVersion:
+    try:
+        return store.client.get_model_version(name, str(number))
+    except MlflowException as error:
+        raise ModelError(
+            f"Version {number} of {name} is not in {store.label}: {cause(error)}"
+        ) from error
+
+
+def _check_location(store: Store, version: ModelVersion, policy: Policy) -> None:
     """An upload may name any host as the place of its files."""
-    location = models.locate(store, uri_of(version))
+    location = models.locate(store, version)
     parts = urlsplit(location)
     if parts.scheme in _NAMING_A_HOST and parts.netloc not in ("", urlsplit(store.uri).netloc):
         policy.check_host(location)
@@ -59,9 +63,9 @@ def check_location(store: Store, version: ModelVersion, policy: Policy) -> None:
 @contextmanager
 def fetched(store: Store, version: ModelVersion, policy: Policy) -> Iterator[Path]:
     """A private copy, so that the files which are hashed are the files which are tested."""
-    check_location(store, version, policy)
-    with TemporaryDirectory() as scratch:
-        yield models.download(store, uri_of(version), Path(scratch))
+    _check_location(store, version, policy)
+    with scratch_folder() as scratch:
+        yield models.download(store, version, scratch)
 
 
 def might_fit(path: Path, ledger: Ledger) -> bool:

@@ -8,8 +8,8 @@ import sys
 from mlflow.entities.model_registry import ModelVersion
 
 from ownmark.errors import LedgerError, StoreError, cause
+from ownmark.media.sources import File
 from ownmark.platform import recipients
-from ownmark.platform.checking import label
 from ownmark.platform.children import follow_parent
 from ownmark.platform.copies import Failure
 from ownmark.platform.home import Home
@@ -17,31 +17,33 @@ from ownmark.platform.vault import Vault
 from ownmark.registry import models, versions
 from ownmark.registry.policy import Marking, Policy
 from ownmark.registry.records import Issue
+from ownmark.registry.version_tags import VersionTags
 
-MARKED_TAG = "ownmark.marked"
+MARKED_TAG = "marked"
 
 
-def mark_upload(home: Home, version: ModelVersion, rule: Marking) -> str:
-    uri, failures = versions.uri_of(version), []
+def mark_upload(home: Home, policy: Policy, version: ModelVersion, rule: Marking) -> str:
+    failures = []
     try:
         listed = [f"@{home.beside(each[1:])}" if each[:1] == "@" else each for each in rule.to]
         if wanted := [each for each in recipients.resolve(listed) if not _has(home, version, each)]:
-            data, vault = home.beside(rule.data), Vault(home)
-            made = vault.mark_each(
-                uri,
-                wanted,
-                data=data,
-                target=rule.target,
-                scheme=rule.scheme,
-                max_drop=rule.max_drop,
-            )
-            failures = [each.reason for each in made if isinstance(each, Failure)]
+            with versions.fetched(home.store, version, policy) as path:
+                made = Vault(home).mark_each(
+                    File(path, models.uri_of(version)),
+                    wanted,
+                    name=version.name,
+                    data=home.beside(rule.data),
+                    target=rule.target,
+                    scheme=rule.scheme,
+                    max_drop=rule.max_drop,
+                )
+                failures = [each.reason for each in made if isinstance(each, Failure)]
     except (StoreError, LedgerError):  # which may pass, so the worker tries again
         raise
     except Exception as error:  # the model is somebody's code
         failures = [cause(error)]
     outcome = f"failed. {' '.join(failures)}" if failures else "done"
-    label(home, version, marked=outcome)
+    VersionTags(home.store, home.ledger(create=True).owner).set(version, **{MARKED_TAG: outcome})
     return outcome
 
 
@@ -51,7 +53,7 @@ def _has(home: Home, version: ModelVersion, recipient: str) -> bool:
         return False
     for issue in home.ledger(create=True).find(Issue, name=version.name, recipient=recipient):
         recent = issue.issued.timestamp() + 1 > version.creation_timestamp / 1000
-        registered = issue.origin == versions.uri_of(version) and recent
+        registered = issue.origin == models.uri_of(version) and recent
         if registered and models.version_of(home.store, issue):
             return True
     return False
@@ -60,6 +62,7 @@ def _has(home: Home, version: ModelVersion, recipient: str) -> bool:
 if __name__ == "__main__":
     follow_parent()
     own = Home(None, None, None)
-    uploaded = versions.find(own.store, sys.argv[1])
-    if asked := Policy.of(own.path).marking_of(uploaded.name):
-        print(f"Marking {sys.argv[1]}: {mark_upload(own, uploaded, asked)}", file=sys.stderr)
+    uploaded, rules = versions.get(own.store, *sys.argv[1:]), Policy.of(own.path)
+    if asked := rules.marking_of(uploaded.name):
+        told = mark_upload(own, rules, uploaded, asked)
+        print(f"Marking {models.uri_of(uploaded)}: {told}", file=sys.stderr)

@@ -3,6 +3,8 @@
 import asyncio
 import re
 import shutil
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
@@ -30,9 +32,9 @@ from ownmark.platform.server.forms import (
     VerifyForm,
     VersionRow,
 )
-from ownmark.platform.server.jobs import INPUTS, BusyError, Entry, Jobs
+from ownmark.platform.server.jobs import BusyError, Entry, Jobs
 from ownmark.platform.server.records import Records
-from ownmark.platform.server.runner import ARCHIVE, COPIES
+from ownmark.platform.server.runner import ARCHIVE, COPIES, INPUTS
 from ownmark.registry import folders, models
 from ownmark.registry.gate import Decision
 
@@ -63,8 +65,9 @@ _ANY_FILE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/oct
 def create(home: Home, jobs: Jobs, token: str) -> FastAPI:
     app = FastAPI(title="Ownmark", version=version("ownmark"), docs_url=None, redoc_url=None)
     bearer = Depends(HTTPBearer(auto_error=False))  # for the description. The guard checks it
+    checks = [bearer, Depends(_refuse_unread_input)]
     for router in (_job_routes(jobs), _record_routes(home)):
-        app.include_router(router, prefix="/api", dependencies=[bearer], responses=_PROBLEMS)
+        app.include_router(router, prefix="/api", dependencies=checks, responses=_PROBLEMS)
     app.add_middleware(guards.Guard, token=token)
 
     @app.post("/hook", include_in_schema=False)
@@ -133,6 +136,7 @@ def _job_routes(jobs: Jobs) -> APIRouter:
     @router.post("/mark", responses=_STARTED)
     async def mark(
         form: Annotated[MarkForm, Form(media_type="multipart/form-data")],
+        request: Request,
         response: Response,
         wait: Wait = 0,
     ) -> Job:
@@ -140,7 +144,18 @@ def _job_routes(jobs: Jobs) -> APIRouter:
         to = [recipients.tidy(each) for each in form.to]
         if any(each.startswith("@") for each in to):  # elsewhere, a file to read
             raise HTTPException(422, "A recipient's name cannot start with @.")
-        entry = await submit("mark", form, "data", to=to, message=form.message or None)
+        given = await request.form()
+        if "to_list" in given and ("to" in given or not form.to_list):
+            raise HTTPException(422, "Give the recipients either in `to` or in `to_list`.")
+        lines = [" ".join(line.split()) for line in (form.to_list or "").splitlines()]
+        if twice := _repeated(filter(None, lines) if lines else to):
+            raise HTTPException(
+                422,
+                f"{twice} is listed twice. Two people need two names, or their copies cannot be "
+                "told apart. Add something to one of them, or delete it.",
+            )
+        options = {"to_list": form.to_list, "from_copy": form.from_copy}
+        entry = await submit("mark", form, "data", to=to, message=form.message or None, **options)
         return await answer(entry, wait, response)
 
     @router.get("/jobs/{id}", responses=_STARTED)
@@ -180,7 +195,7 @@ def _record_routes(home: Home) -> APIRouter:
 
     @router.get("/findings/{id}/report", response_class=HTMLResponse, responses=_as_json(_PROBLEMS))
     def report(id: Id) -> Response:
-        """For a document, the owner's, which shows the page."""
+        """The owner's, which shows the suspect, where there is one."""
         private = home.report(id)
         content = private.read_bytes() if private.exists() else records.artifact(id, "report.html")
         return HTMLResponse(_found(content))
@@ -196,11 +211,34 @@ def _record_routes(home: Home) -> APIRouter:
         return records.versions(q, limit)
 
     @router.get("/gate")
-    def gate(uri: Annotated[str, Query(max_length=600)]) -> Decision:
-        """The gate's decision on a version, with its files hashed now."""
-        return records.decision(uri)
+    def gate(
+        uri: Annotated[str | None, Query(max_length=600)] = None,
+        name: Annotated[str | None, Query(max_length=600)] = None,
+        version: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+    ) -> Decision:
+        """The gate's decision, with the files hashed now. Give `name` and `version`, or `uri`."""
+        return records.decision(uri, name, version)
 
     return router
+
+
+async def _refuse_unread_input(request: Request) -> None:
+    """FastAPI would keep only the last of a repeated field, and pass over unknown parameters."""
+    known = {each.alias for each in request.scope["route"].dependant.query_params}
+    if unknown := sorted(request.query_params.keys() - known):
+        where = " Send it as a field of the form." * (request.method == "POST")
+        raise HTTPException(422, f"This call has no query parameter {unknown[0]}.{where}")
+    fields = (await request.form()).multi_items() if request.method == "POST" else []
+    names = [name for name, _ in (*request.query_params.multi_items(), *fields) if name != "to"]
+    if twice := _repeated(names):
+        raise HTTPException(
+            422,
+            f"{twice} is given {names.count(twice)} times. Make one call for each.",
+        )
+
+
+def _repeated(items: Iterable[str]) -> str | None:
+    return next((item for item, count in Counter(items).items() if count > 1), None)
 
 
 def _keep(upload: UploadFile | None, folder: Path, within: str) -> str | None:

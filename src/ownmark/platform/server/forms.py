@@ -34,6 +34,10 @@ class MarkForm(_Source):
     """A model is marked only from the registry, under a name that the policy trusts."""
 
     to: list[Name] = Field(default=["public"], min_length=1, max_length=900)
+    to_list: str | None = Field(
+        default=None, description="In place of `to`: a pasted list, read as a file of recipients."
+    )
+    from_copy: bool = Field(default=False, description="Mark a copy on purpose. It is recorded.")
     message: str | None = Field(default=None, max_length=100)
     data: UploadFile | None = Field(
         default=None, description="A zip of class folders. Default: the policy's."

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
@@ -9,14 +10,15 @@ from urllib.parse import quote
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-from ownmark.errors import LedgerError, VaultError
+from ownmark.errors import LedgerError, UsageError, VaultError
 from ownmark.platform.copies import Copy
 from ownmark.platform.home import Home
 from ownmark.platform.server.forms import FindingRow, VersionRow
-from ownmark.registry import folders, versions
+from ownmark.registry import folders, models, versions
 from ownmark.registry.gate import Decision, Gate
 from ownmark.registry.policy import Policy
 from ownmark.registry.runs import EXPERIMENT
+from ownmark.registry.version_tags import VersionTags
 from ownmark.verifiers.findings import Finding
 
 _SEARCHED = 2000  # findings, the newest
@@ -64,9 +66,8 @@ class Records:
         if (content := self.artifact(run_id, "finding.json")) is None:
             return None
         finding = Finding.from_dict(json.loads(content))
-        return finding.to_dict() | {
-            "report": f"findings/{run_id}/report",
-            "headline": finding.headline,
+        return finding_record(self._home, replace(finding, run_id=run_id)) | {
+            "headline": finding.headline
         }
 
     def versions(self, text: str, limit: int) -> list[VersionRow]:
@@ -83,7 +84,8 @@ class Records:
         try:
             decisions = list(map(self._gate().judge, shown))
         except (LedgerError, VaultError) as error:
-            decisions = [Decision(versions.uri_of(each), "unproven", str(error)) for each in shown]
+            decisions = [Decision(models.uri_of(each), "unproven", str(error)) for each in shown]
+        tags = VersionTags(store, folders.owner_of(self._home.path)) if self.owner() else None
         return [
             VersionRow(
                 name=each.name,
@@ -91,15 +93,20 @@ class Records:
                 time=each.creation_timestamp,
                 aliases=[a for a, n in aliases[each.name].items() if str(n) == str(each.version)],
                 stage=each.current_stage or "None",
-                marked=each.tags.get("ownmark.marked"),
+                marked=tags.get(each, "marked") if tags else None,
                 mlflow=f"{self.mlflow}#/models/{quote(each.name, safe='')}/versions/{each.version}",
                 **{k: v for k, v in vars(decision).items() if k != "model"},
             )
             for each, decision in zip(shown, decisions, strict=True)
         ]
 
-    def decision(self, uri: str) -> Decision:
-        return self._gate().decide(versions.find(self._home.store, uri))
+    def decision(self, uri: str | None, name: str | None, number: int | None) -> Decision:
+        store = self._home.store
+        if uri and name is None and number is None:
+            return self._gate().decide(versions.find(store, uri))
+        if name and number and uri is None:
+            return self._gate().decide(versions.get(store, name, number))
+        raise UsageError("Give either a uri, or a name and a version.")
 
     def _run(self, run_id: str) -> Run | None:
         try:
@@ -122,6 +129,15 @@ class Records:
             evidence=self._home.evidence(run_id).exists(),
             **{name: tags.get(f"ownmark.{name}", "") for name in ("verdict", "recipient", "name")},
         )
+
+
+def finding_record(home: Home, finding: Finding) -> dict[str, Any]:
+    """With its reports as addresses in the API, in place of paths on this machine."""
+    report, private = f"findings/{finding.run_id}/report", home.report(finding.run_id or "")
+    return finding.to_dict() | {
+        "report": report,
+        "owner_report": report if private.exists() else None,
+    }
 
 
 def _holds(text: str, *fields: str) -> bool:

@@ -2,10 +2,11 @@
 
 import json
 import os
-import sys
+import re
 import time
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,28 +14,29 @@ from ownmark import progress
 from ownmark.errors import PolicyError, UsageError, explain
 from ownmark.media import urls
 from ownmark.media.sources import File
-from ownmark.platform.children import follow_parent
+from ownmark.platform import recipients
 from ownmark.platform.copies import Copy
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
+from ownmark.platform.runner_pool import Runner
+from ownmark.platform.server.records import finding_record
 from ownmark.platform.vault import Vault
-from ownmark.registry import versions
+from ownmark.registry import models, versions
 from ownmark.registry.policy import Policy
+from ownmark.schemes import Kind
 
 T = TypeVar("T")
 Request = dict[str, Any]
 
-COPIES, ARCHIVE = "copies", "copies.zip"
+INPUTS, COPIES, ARCHIVE = "inputs", "copies", "copies.zip"
+_ONLY_FOR = {
+    "password": (["document"], "a PDF"),
+    "original": (["image"], "an image"),
+    "blind": (["document", "image"], "a document, or a picture of one"),
+}
 
 
-class Reporter:
-    def __init__(self) -> None:
-        self._out = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)  # what a library prints is no report
-
-    def tell(self, **changes: Any) -> None:
-        print(json.dumps(changes), file=self._out, flush=True)
-
+class Reporter(Runner):
     def note(self, text: str) -> None:
         self.tell(note=text)
 
@@ -47,20 +49,20 @@ class Reporter:
             yield step
 
 
-def _verify(home: Home, request: Request) -> Request:
+def _verify(home: Home, request: Request, stack: ExitStack) -> Request:
     source, evidence = request.pop("source"), request.pop("evidence")
     policy, trust = Policy.of(home.path), False
     if urls.is_endpoint(source):
         policy.check_host(source)
     elif urls.is_mlflow_uri(source):
         version = versions.find(home.store, source)
-        source, trust = versions.uri_of(version), policy.trusts(version.name)
-        versions.check_location(home.store, version, policy)
+        path = stack.enter_context(versions.fetched(home.store, version, policy))
+        source, trust = File(path, models.uri_of(version)), policy.trusts(version.name)
+    _note_unused(kind_of(source), request)
     finding = Vault(home).verify(
         source, trust=trust, sandbox=True, early_stop=not evidence, **request
     )
-    record = finding.to_dict() | {"report": f"findings/{finding.run_id}/report"}
-    record["owner_report"] = record["report"] if finding.owner_report else None
+    record = finding_record(home, finding)
     if evidence and finding.matches:
         saved = finding.save(home.evidence(finding.run_id or ""))
         record["evidence"] = vars(saved) | {
@@ -70,8 +72,12 @@ def _verify(home: Home, request: Request) -> Request:
     return {"results": [record], "headline": finding.headline}
 
 
-def _mark(home: Home, request: Request) -> Request:
+def _mark(home: Home, request: Request, stack: ExitStack) -> Request:
     source, policy = request.pop("source"), Policy.of(home.path)
+    if text := request.pop("to_list"):
+        request["to"] = _listed(text)
+    if any(each.startswith("@") for each in request["to"]):  # elsewhere, a file to read
+        raise UsageError("A recipient's name cannot start with @.")
     if urls.is_mlflow_uri(source):
         version = versions.find(home.store, source)
         if not policy.trusts(version.name):
@@ -79,7 +85,9 @@ def _mark(home: Home, request: Request) -> Request:
             raise PolicyError(
                 f"Marking a model runs its code. To allow it, add to the policy: {line}"
             )
-        source, rule = versions.uri_of(version), policy.marking_of(version.name)
+        path = stack.enter_context(versions.fetched(home.store, version, policy))
+        source, rule = File(path, models.uri_of(version)), policy.marking_of(version.name)
+        request["name"] = request["name"] or version.name
         if rule and not request["data"]:
             request["data"] = home.beside(rule.data)
             request["target"] = rule.target
@@ -91,6 +99,7 @@ def _mark(home: Home, request: Request) -> Request:
     else:
         request["out"] = f"{COPIES}/{{to}}/{{file}}"
         source = File.of(source)  # never a batch: a picture may be a zip of pickles too
+    _note_unused(kind_of(source), request)
     made = list(Vault(home).mark_each(source, jobs=1, **request))
     files = sorted(str(path) for path in Path(COPIES).rglob("*") if path.is_file())
     if len(files) > 1:
@@ -104,20 +113,39 @@ def _mark(home: Home, request: Request) -> Request:
     return {"results": [each.to_dict() for each in made], "files": files, "headline": headline}
 
 
+def _listed(text: str) -> list[str]:
+    """The names in a pasted list, which is read as a file of recipients is."""
+    (path := Path(INPUTS, "recipients")).parent.mkdir(exist_ok=True)
+    path.write_bytes("\n".join(filter(str.strip, text.splitlines())).encode(errors="replace"))
+    try:
+        return recipients.resolve(f"@{path}")
+    except UsageError as error:
+        sentences = re.split(r"(?<=\.) ", str(error).replace(str(path), "the list"))
+        cause = " ".join(each for each in sentences if "--column" not in each)
+        raise UsageError(
+            f"{cause[:1].upper()}{cause[1:]} Give only the names, one a line."
+        ) from error
+
+
+def _note_unused(kind: Kind, request: Request) -> None:
+    """The vault passes over the options that are for other kinds of file, and says nothing."""
+    for option, (kinds, meant) in _ONLY_FOR.items():
+        if request.get(option) and kind not in kinds:
+            progress.note(f"`{option}` was not used: it is only for {meant}.")
+
+
 def main() -> None:
-    follow_parent()
     reporter, home = Reporter(), Home(None, None, None)
     import ownmark.platform.verifying.images  # noqa: F401 (before the first job, not during it)
 
     home.store  # noqa: B018
-    for line in sys.stdin:
-        request = json.loads(line)
+    for request in reporter.requests():
         # In the job's folder an upload is called by its own name, in findings and in the ledger.
         os.chdir(folder := request.pop("folder"))
-        reporter.tell(progress={})
         try:
-            with progress.shown_on(reporter):
-                outcome = (_mark if request.pop("kind") == "mark" else _verify)(home, request)
+            with progress.shown_on(reporter), ExitStack() as stack:
+                job = _mark if request.pop("kind") == "mark" else _verify
+                outcome = job(home, request, stack)
             outcome["state"] = "done"
         except Exception as error:  # whatever it was, the next job may do better
             outcome = {"state": "failed", "reason": explain(error).replace(f"{folder}/", "")}
