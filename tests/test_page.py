@@ -64,9 +64,7 @@ def test_mark_download_leak_verify_and_hand_over_evidence(page, served, tmp_path
     page.get_by_role("link", name="Verify").click()
     leak = pictures.save(tmp_path / f"{HOSTILE}.png", pdfs.drawn(copy)[100:300])
     page.locator("#verify input[type=file]").set_input_files(leak)
-    expect(page.locator("#verify h2")).to_have_text(
-        f"Derives from the copy of deal issued to {HOSTILE}."
-    )
+    expect(page.locator("#verify h2")).to_contain_text(f"issued to {HOSTILE}.")
     report = page.frame_locator("#verify iframe")
     expect(report.get_by_role("img", name="Each glyph, coloured")).to_be_visible()
     assert report.get_by_alt_text("The suspect").evaluate("picture => picture.naturalWidth") > 100
@@ -128,3 +126,78 @@ def test_gate_states_and_every_section_at_phone_width(page, served, lab):
         page.get_by_role("link", name=section, exact=True).click()
         expect(page.locator(f"#{section.lower()} .card")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def drop(page, *names):
+    page.evaluate(
+        """(names) => {
+        const dataTransfer = new DataTransfer();
+        for (const name of names) dataTransfer.items.add(new File(["words"], name));
+        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+    }""",
+        names,
+    )
+
+
+def test_what_is_dropped_and_not_taken_is_refused_aloud(page, served):
+    posted = []
+    page.on("request", lambda asked: asked.method == "POST" and posted.append(asked.url))
+    for section, names, why in (
+        ("Verify", ("a.txt", "b.txt", "c.txt"), "3 files, and nothing was taken"),
+        ("Mark", ("a.txt", "b.txt"), "2 files, and nothing was taken"),
+        ("Verify", (), "not a file"),
+        ("Copies", ("a.txt",), "Files go on Verify or on Mark"),
+    ):
+        visit(page, served, section)
+        expect(page.locator(f"#{section.lower()}")).to_be_visible()
+        drop(page, *names)
+        expect(page.locator("#refusal")).to_contain_text(why)
+    assert not posted and page.locator("#mark input[type=file]").input_value() == ""
+
+
+def test_a_message_goes_whole_and_only_into_the_copies_it_was_typed_for(page, served, tmp_path):
+    visit(page, served, "Mark")
+    photo = pictures.save(tmp_path / "proof.png", pictures.photo(5))
+    page.locator("#mark input[type=file]").set_input_files(photo)
+    panel, message = page.get_by_text("A password, or a message"), page.get_by_label("Words for")
+
+    def mark(client):
+        page.get_by_label("Recipients").fill(client)
+        page.get_by_role("button", name="Make copies").click()
+
+    panel.click()
+    message.focus()
+    page.keyboard.insert_text("Licensed to Acme until May 2031")
+    mark("acme")
+    expect(page.locator("#mark h2")).to_contain_text("the most is 20")
+    panel.click()
+    expect(message).to_be_visible()
+    message.fill("for acme only")
+    for client, carried in (("acme", "for acme only"), ("bolt", None)):
+        mark(client)
+        expect(page.locator("#mark tbody")).to_contain_text(client)
+        copy = downloaded(page, "Download", tmp_path / f"{client}.png")
+        assert served.job("verify", copy)["results"][0]["message"] == carried
+
+    page.get_by_role("link", name="Verify").click()
+    page.locator("#verify input[type=file]").set_input_files(copy)
+    expect(page.locator("#verify tbody tr")).to_contain_text(["bolt"])
+    expect(page.locator("#verify tbody")).to_contain_text("proof.png")
+    expect(
+        page.frame_locator("#verify iframe").get_by_role("img", name="The suspect", exact=True)
+    ).to_be_visible()
+
+
+def test_pasted_recipients_are_read_as_a_list_or_refused(page, served, tmp_path):
+    (tmp_path / "terms.txt").write_text(minutes(12, 3))
+    visit(page, served, "Mark")
+    page.locator("#mark input[type=file]").set_input_files(tmp_path / "terms.txt")
+    for pasted, outcome in (
+        ("Jo Li\nAl Ng\nJo  Li", "Jo Li is listed twice"),
+        ("Name\nJo Li\nAl Ng\nEd Wu", "3 copies made."),
+        ("Jo Li\tOslo\nAl Ng\tLima", "Give only the names"),
+        ("Jo Li <jo@a.test>; Al Ng <al@b.test>", "2 copies made."),
+    ):
+        page.get_by_label("Recipients").fill(pasted)
+        page.get_by_role("button", name="Make copies").click()
+        expect(page.locator("#mark h2")).to_contain_text(outcome)

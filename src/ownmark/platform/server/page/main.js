@@ -14,9 +14,16 @@ async function fill(section, make) {
   try {
     show(await make(show));
   } catch (error) {
-    if (error instanceof SignedOut && section !== "sign-in") return reveal("sign-in");
-    show(card(banner("error", error.message)));
+    const signedOut = error instanceof SignedOut && section !== "sign-in";
+    show(card(banner("error", signedOut ? "Nothing was done, as you were signed out. Try again." : error.message)));
+    if (signedOut) reveal("sign-in");
   }
+}
+
+// Says why input was not taken, and leaves any result or running job as it is.
+function refuse(text) {
+  $("#refusal").replaceChildren(text ? card(banner("error", text)) : "");
+  if (text) $("#refusal").scrollIntoView({ block: "nearest" });
 }
 
 function button(text, action, className = "") {
@@ -46,7 +53,19 @@ function filled(form) {
   return data;
 }
 
-async function findingCard(finding, makeEvidence) {
+const hints = (notes) => notes.map((note) => el("p", { className: "hint" }, note));
+const recipientsOf = (copies) => copies.map((copy) => copy.recipient).join(", ");
+
+const MATCH_COLUMNS = {
+  Recipient: (match) => [el("b", {}, match.recipient),
+    match.via.length > 0 && el("small", {}, `Made from the copy of ${recipientsOf(match.via)}`),
+    match.derived.length > 0 && el("small", {}, `Later copied for ${recipientsOf(match.derived)}`)],
+  Asset: (match) => [match.name, el("small", {}, match.source)],
+  Part: (match) => [match.part, match.share !== null && el("small", {}, `${Math.round(100 * match.share)}% is the marked content`)],
+  "By chance": (match) => `less than ${chance(match.log10_p)}`,
+};
+
+async function findingCard(finding, makeEvidence, notes = []) {
   const id = finding.run_id;
   const [[row], html] = await Promise.all([
     get(`findings?q=${id}&limit=1`), call(`findings/${id}/report`).then((answer) => answer.text()),
@@ -59,8 +78,8 @@ async function findingCard(finding, makeEvidence) {
     finding.evidence && el("small", {}, finding.evidence.note),
     !row?.evidence && finding.matches.length > 0 && makeEvidence &&
       el("small", {}, "Evidence is a signed file that an outsider can check. It reveals this copy's key."));
-  const odds = finding.matches.length > 0 && el("p", {}, "Chance alone would agree this well less than ", chance(finding.log10_p), " tests.");
-  return card(banner(finding.verdict, finding.headline, odds, actions), report(html));
+  const matches = finding.matches.length > 0 && table(finding.matches, MATCH_COLUMNS);
+  return card(banner(finding.verdict, finding.headline, hints(notes), actions), matches, report(html));
 }
 
 function verify(form) {
@@ -70,18 +89,18 @@ function verify(form) {
       form.set("evidence", "true");
       await verify(form);
     };
-    return findingCard({ ...job.results[0], headline: job.headline }, again);
+    return findingCard({ ...job.results[0], headline: job.headline }, again, job.notes);
   });
 }
 
 function mark(form) {
-  const names = form.get("to").split(/[\r\n]+/).map((name) => name.trim()).filter(Boolean);
-  form.delete("to");
-  for (const name of names) form.append("to", name);
+  const { message, password } = $("#mark form").elements;
   if (form.has("message")) form.set("scheme", "rdwt");
   return fill("mark", async (show) => {
-    if (!names.length) throw new Error("Name at least one recipient.");
+    if (!form.get("to_list").trim()) throw new Error("Name at least one recipient.");
     const job = await runJob("mark", form, working(show, "Marking"));
+    // They were meant for these copies alone.
+    for (const field of [message, password]) if (field.value === form.get(field.name)) field.value = "";
     const save = (file, name) => () =>
       download(`jobs/${job.id}/files/${file.split("/").map(encodeURIComponent).join("/")}`, name);
     const all = job.files.includes("copies.zip") && button("Download all", save("copies.zip", "copies.zip"), "primary");
@@ -91,7 +110,7 @@ function mark(form) {
       File: (copy) => copy.copy && button("Download", save(copy.output, copy.output.split("/").slice(1).join("-"))),
     });
     showOwner();
-    const notes = job.notes.map((note) => el("p", { className: "hint" }, note));
+    const notes = hints([...(form.has("message") ? [`Each carries the message “${form.get("message")}”.`] : []), ...job.notes]);
     return card(banner("", job.headline, notes, el("div", { className: "actions" }, all)), rows);
   });
 }
@@ -107,7 +126,8 @@ const LISTS = {
   findings: ["findings", "Nothing has been verified yet.", {
     Suspect: (row) => el("a", { href: `#finding/${row.run_id}` }, row.suspect || row.run_id),
     Verdict: (row) => badge(row.verdict),
-    Recipient: (row) => row.recipient && [el("b", {}, row.recipient), el("small", {}, `${row.name}; by chance, less than `, chance(row.log10_p))],
+    Recipient: (row) => row.recipient && [el("b", {}, row.recipient), !row.recipient.includes(", ") &&
+      el("small", {}, `${row.name}; by chance, less than ${chance(row.log10_p)}`)],
     Verified: (row) => when(row.time),
     Run: (row) => outside(row.mlflow, "MLflow"),
   }],
@@ -117,7 +137,7 @@ const LISTS = {
     Gate: gateState,
     Uploaded: (row) => when(row.time),
     Files: (row) => button("Check now", async (pressed) => {
-      const decision = await get(`gate?uri=${encodeURIComponent(`models:/${row.name}/${row.version}`)}`);
+      const decision = await get(`gate?${new URLSearchParams({ name: row.name, version: row.version })}`);
       const cell = pressed.closest("tr").querySelector("[data-label=Gate]");
       cell.replaceChildren(el("div", {}, gateState({ ...row, ...decision })));
     }),
@@ -133,7 +153,7 @@ function gateState(row) {
 function list(section) {
   const [path, none, columns] = LISTS[section], words = $(`#${section} input`).value;
   return fill(section, async () => {
-    const rows = await get(`${path}?limit=${LIMIT}&q=${encodeURIComponent(words.slice(0, 200))}`);
+    const rows = await get(`${path}?limit=${LIMIT}&q=${encodeURIComponent(words)}`);
     if (!rows.length) return el("p", { className: "empty" }, words ? "Nothing fits that search." : none);
     const more = rows.length === LIMIT && el("p", { className: "hint" }, `The newest ${LIMIT}. Search for others.`);
     return card(table(rows, columns), more);
@@ -141,6 +161,7 @@ function list(section) {
 }
 
 function reveal(name, focus = true) {
+  refuse();
   for (const section of document.querySelectorAll("section")) section.hidden = section.id !== name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash.startsWith(`#${name}`) ? "page" : null;
   $("nav").hidden = name === "sign-in";
@@ -171,15 +192,26 @@ async function route() {
 function submitted(section, action) {
   $(`#${section} form`).addEventListener("submit", (event) => {
     event.preventDefault();
+    refuse();
     action(filled(event.target));
   });
 }
 
-submitted("mark", mark);
-submitted("verify", (form) => {
-  if (form.has("uri")) form.delete("file");
-  verify(form);
-});
+// One job at a time in each section, as a second would take the first one's result off the page.
+const running = new Set();
+const BUSY = "The last file is still being worked on, so this one was not taken. Give it again when that is done.";
+
+function alone(section, job) {
+  return async (form) => {
+    if (running.has(section)) return refuse(BUSY);
+    running.add(section);
+    await job(form);
+    running.delete(section);
+  };
+}
+
+submitted("mark", alone("mark", mark));
+submitted("verify", alone("verify", verify));
 submitted("sign-in", (form) => fill("sign-in", async () => {
   signIn(form.get("token"));
   await showOwner();
@@ -188,32 +220,62 @@ submitted("sign-in", (form) => fill("sign-in", async () => {
 }));
 
 for (const zone of document.querySelectorAll(".drop")) {
-  const input = zone.querySelector("input");
+  const input = zone.querySelector("input"), label = zone.querySelector("b"), prompt = label.textContent;
+  const uri = input.form.elements.uri;
   input.addEventListener("change", () => {
-    if (!input.files.length) return;
-    zone.querySelector("b").textContent = input.files[0].name;
-    if (!input.form.elements.uri) return;
-    input.form.elements.uri.value = "";
+    label.textContent = input.files[0]?.name ?? prompt;
+    if (!uri || !input.files.length) return;
+    uri.value = "";
     input.form.requestSubmit();
+  });
+  if (!uri) continue;
+  const forget = () => {
+    input.value = "";
+    label.textContent = prompt;
+  };
+  uri.addEventListener("input", forget);
+  input.addEventListener("click", forget); // Otherwise, choosing the same file again would do nothing.
+}
+
+// A panel stays open while anything is typed in it, so that nothing is sent unseen.
+for (const panel of document.querySelectorAll("details")) {
+  const typed = () => [...panel.querySelectorAll("input")].some((input) => input.value);
+  panel.open = typed();
+  panel.querySelector("summary").addEventListener("click", (event) => {
+    if (!panel.open || !typed()) return;
+    event.preventDefault();
+    refuse("That panel stays open while something is typed in it, as it is sent with the file.");
   });
 }
 
 // A file may be dropped or pasted anywhere on a section that takes one.
-function take(event, files) {
+function take(event, { files, items }) {
   const input = $("section:not([hidden]) .drop input");
-  if (!input || !files.length) return;
   event.preventDefault();
-  const one = new DataTransfer();
-  one.items.add(files[0]);
-  input.files = one.files;
+  if (!input) return refuse("Nothing was taken. Files go on Verify or on Mark.");
+  if (!files.length) return refuse("That is not a file, so nothing was taken. Save it, and drop the file.");
+  if (files.length > 1 || [...items].some((item) => item.webkitGetAsEntry()?.isDirectory)) {
+    const what = files.length > 1 ? `${files.length} files` : "a folder";
+    return refuse(`That is ${what}, and nothing was taken. This page takes one file at a time. The ownmark command takes many.`);
+  }
+  refuse();
+  input.files = files;
   input.dispatchEvent(new Event("change"));
 }
 
+const isTextForField = (event, { files }) => !files.length && event.target.matches("textarea, input:not([type=file])");
 const highlight = (on) => $("section:not([hidden]) .drop")?.classList.toggle("over", on);
 addEventListener("dragover", (event) => { event.preventDefault(); highlight(true); });
 addEventListener("dragleave", () => highlight(false));
-addEventListener("drop", (event) => { event.preventDefault(); highlight(false); take(event, event.dataTransfer.files); });
-addEventListener("paste", (event) => event.target.matches("textarea") || take(event, event.clipboardData.files));
+addEventListener("drop", (event) => {
+  highlight(false);
+  if (!isTextForField(event, event.dataTransfer)) take(event, event.dataTransfer);
+});
+addEventListener("paste", (event) => {
+  // A spreadsheet's cells are copied both as text and as a picture.
+  const cells = event.target.matches("textarea") && event.clipboardData.getData("text/plain");
+  if (!cells && !isTextForField(event, event.clipboardData)) take(event, event.clipboardData);
+});
 
 for (const section of Object.keys(LISTS)) {
   let pause;

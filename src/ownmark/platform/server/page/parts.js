@@ -21,7 +21,8 @@ export function when(moment) {
   return el("time", { dateTime: date.toISOString() }, text);
 }
 
-export const chance = (log10p) => ["once in 10", el("sup", {}, Math.floor(-log10p))];
+// Plain text, because a superscript would be copied as 1074.
+export const chance = (log10p) => `once in 10^${Math.floor(-log10p)}`;
 
 export function banner(state, headline, ...more) {
   return el("div", { className: `verdict ${state}` }, state && badge(state), el("h2", {}, headline), ...more);
