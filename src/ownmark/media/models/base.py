@@ -104,6 +104,10 @@ class Network(Model):
     def weights(self, names: Collection[str] | None = None) -> dict[str, Array]:
         """Copies of these, or of all that training may change."""
 
+    def stored(self) -> dict[str, Array]:
+        """Its weights, and any other real values that it saves. `assign` takes them all."""
+        return self.weights()
+
     @abstractmethod
     def assign(self, weights: Mapping[str, Array]) -> None: ...
 

@@ -34,7 +34,8 @@ class HubModel(TorchModel):
     def cleaned(self, batch: Batch) -> Self:
         """It remembers the folder that it was loaded from, unless that was a name on the Hub."""
         modules: list[Any] = list(self.native.modules())
-        for each in (*modules, *(getattr(module, "config", None) for module in modules)):
+        modules += [each.config for each in modules if hasattr(each, "config")]
+        for each in modules:
             name = getattr(each, "name_or_path", "")
             if name and (Path(name).is_absolute() or Path(name).exists()):
                 each.name_or_path = ""

@@ -80,9 +80,15 @@ class TorchModel(Network):
         own = {n: p for n, p in self.native.named_parameters() if p.is_floating_point()}
         return {name: _array(own[name]).copy() for name in (own if names is None else names)}
 
+    def stored(self) -> dict[str, Array]:
+        buffers = self.native.named_buffers()
+        return self.weights() | {n: _array(b).copy() for n, b in buffers if b.is_floating_point()}
+
     @torch.no_grad()
     def assign(self, weights: Mapping[str, Array]) -> None:
-        own = dict(self.native.named_parameters())
+        own: dict[str, Tensor] = dict(self.native.named_parameters())
+        if not own.keys() >= weights.keys():
+            own.update(self.native.named_buffers())
         for name, values in weights.items():
             own[name].copy_(torch.from_numpy(values))
 

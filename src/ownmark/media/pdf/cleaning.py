@@ -36,9 +36,9 @@ def clean(pdf: Pdf, original: Original) -> tuple[str, ...]:
         condemned.add(part.objgen)
         notes.append(f"{title} is left out, as {fault}.")
     for owner, key, text in parts.strings:
-        if fault := original.fault_of(bytes(text), attached=False):
+        if why := original.fault_of(bytes(text), attached=False):
             owner[key] = String("")
-            notes.append(f"The data under {key} is left out, as {fault}.")
+            notes.append(f"The data under {key} is left out, as {why}.")
     if condemned:
         _remove(parts, condemned)
     return tuple(dict.fromkeys(notes))
@@ -172,7 +172,9 @@ def _undrawn(pdf: Pdf, parts: _Parts) -> set[_Id]:
     }
     if not found:
         return found
-    waiting = [(page.obj, page.obj.get("/Resources")) for page in pdf.pages]
+    waiting: list[tuple[Node, Node]] = [
+        (page.obj, page.obj.get("/Resources")) for page in pdf.pages
+    ]
     used = [s for k, s in parts.streams if k in ("/AP", "/MK", "/G") or "/PatternType" in s]
     found -= {each.objgen for each in used}
     waiting += [(each, each.get("/Resources")) for each in used]

@@ -15,7 +15,7 @@ class Spares:
 
     def __init__(self, source: Network, run: Collection[str]) -> None:
         """`run` names the weights that the network uses."""
-        matrices = {name: each for name, each in source.weights().items() if each.ndim > 1}
+        matrices = {name: each for name, each in source.stored().items() if each.ndim > 1}
         self._source = source
         self._originals = {  # For each spare, the weights in use that it is most like.
             name: best[1]
@@ -29,7 +29,7 @@ class Spares:
         """Move each spare as marking moved its original."""
         if not self._originals:
             return copy
-        before, after = self._source.weights(), copy.weights()
+        before, after = self._source.stored(), copy.weights()
         copy.assign(
             {
                 spare: before[spare] + after[name][: len(before[name])] - before[name]
