@@ -14,7 +14,7 @@ from recovering import failures
 
 from ownmark import Vault
 from ownmark.errors import StoreError
-from ownmark.registry.connection import Connection
+from ownmark.registry.connection import connect
 from ownmark.registry.records import Issue
 
 FILES = 200
@@ -123,7 +123,7 @@ def moody_server():
 )
 def test_a_call_is_given_up_on_a_server_that_no_longer_works(status, monkeypatch):
     with moody_server() as (uri, state, closing):
-        connection = Connection(uri)
+        connection = connect(uri)
         monkeypatch.setattr("ownmark.registry.connection._PROBE_TIMEOUT", 1)
         monkeypatch.setattr("ownmark.registry.connection._PATIENCE", 0)
         state["status"] = status
@@ -140,9 +140,19 @@ def test_a_call_is_given_up_on_a_server_that_no_longer_works(status, monkeypatch
 
 def test_a_call_outlasts_a_short_outage_and_keeps_its_own_error():
     with moody_server() as (uri, state, _):
-        connection, back = Connection(uri), threading.Event()
+        connection, back = connect(uri), threading.Event()
         answers = iter([503, 503])
         state["status"] = lambda _: next(answers, None) or back.set() or 200
         assert connection.call(back.wait) is True
         with pytest.raises(ZeroDivisionError):
             connection.call(divmod, 1, 0)
+
+
+def test_a_server_that_hangs_from_the_start_is_not_waited_for_once_a_file(monkeypatch):
+    monkeypatch.setattr("ownmark.registry.connection._PROBE_TIMEOUT", 2)
+    with moody_server() as (uri, state, _):
+        state["status"] = (asked := []).append  # which gives None, and so no answer
+        for _ in range(20):
+            with pytest.raises(StoreError, match="cannot be reached"):
+                connect(uri)
+    assert 1 <= len(asked) < 5

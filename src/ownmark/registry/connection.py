@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 from mlflow.exceptions import MlflowException
@@ -34,16 +34,14 @@ _PATIENCE = 8
 
 class Connection:
     def __init__(self, uri: str) -> None:
-        """Fail at once if nobody is at `uri`, which is a server's or a database's."""
         self._uri, self._probing = uri, threading.Lock()
         self._fault: str | None = None
         self._fault_stands_until = 0.0
         self._lost = False
-        self._require_answer()
 
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if self._lost:
-            self._require_answer()
+            self.require_answer()
         result: Future[T] = Future()
 
         def run() -> None:
@@ -57,13 +55,13 @@ class Connection:
         away_since = None
         while not wait([result], _PROBE_EVERY).done:
             if self._lost or (away_since and time.monotonic() > away_since + _PATIENCE):
-                self._require_answer()
+                self.require_answer()
             away_since = (away_since or time.monotonic()) if self._probe() else None
         if result.exception():
-            self._require_answer()  # so that a lost store is not taken for a missing file or model
+            self.require_answer()  # so that a lost store is not taken for a missing file or model
         return result.result()
 
-    def _require_answer(self) -> None:
+    def require_answer(self) -> None:
         self._lost = bool(fault := self._probe())
         if fault:
             raise StoreError(
@@ -80,6 +78,18 @@ class Connection:
                 # A failure stands for as long as it took, so waiting threads share one timeout.
                 self._fault_stands_until = 2 * time.monotonic() - start if self._fault else 0
             return self._fault
+
+
+_shared_connection = cache(Connection)
+
+
+def connect(uri: str) -> Connection:
+    """Fail at once if nobody is at `uri`, which is a server's or a database's.
+
+    A process has one connection to each, so a store that hangs costs a batch no timeout a file.
+    """
+    (connection := _shared_connection(uri)).require_answer()
+    return connection
 
 
 class WatchedClient:

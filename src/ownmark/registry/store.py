@@ -27,7 +27,7 @@ from ownmark.errors import MissingArtifactError, OutputError, StoreError, cause
 from ownmark.media.files import write_atomically
 from ownmark.media.urls import redacted
 from ownmark.registry import database, privacy
-from ownmark.registry.connection import Connection, WatchedClient
+from ownmark.registry.connection import WatchedClient, connect
 from ownmark.registry.database import SQLITE
 
 P = ParamSpec("P")
@@ -61,7 +61,7 @@ class Store:
         self._direct = uri.startswith(("sqlite", *_DATABASE_SERVERS))
         with self.errors():
             remote = self.served or uri.startswith(_DATABASE_SERVERS)
-            self._connection = Connection(uri) if remote else None
+            self._connection = connect(uri) if remote else None
             if self._database:
                 database.prepare(self._database, private=self.embedded)
             self.client = self._open_client()
