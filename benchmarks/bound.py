@@ -13,8 +13,9 @@ from ownmark.schemes.trigger.layers import Layers
 from ownmark.schemes.trigger.patterns import PatternSet
 from ownmark.schemes.trigger.reading import Reading
 from ownmark.significance import Rule
+from ownmark.verifiers.models.pairings import PAIRINGS
 from ownmark.verifiers.models.targets import Target
-from ownmark.verifiers.models.trials import PAIRINGS, VoteTrial, labels_of
+from ownmark.verifiers.models.trials import VoteTrial, labels_of
 
 KEYS = 100_000
 SPEC = InputSpec(layout="nchw", height=16, width=16, channels=1)

@@ -95,7 +95,7 @@ def test_honest_bundles_of_a_long_pdf_and_of_a_mixed_one_are_valid(deck, tmp_pat
     audit = ownmark.audit(vault.verify(tmp_path / "mixed.pdf").save(tmp_path / "mixed.zip").path)
     found = {match.recipient: (match.name, match.part) for match in audit.matches}
     assert found == {"ann": ("deck", "page 1"), "bob": ("deck", "page 2")}
-    assert "issued to bob, in page 2; by chance" in audit.summary
+    assert "deck issued to bob (page 2; by chance" in audit.summary
 
 
 def test_the_numbering_of_shapes_changes_no_score(deck, tmp_path):

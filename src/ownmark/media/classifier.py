@@ -2,20 +2,28 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.errors import InputRejectedError, ModelError, OwnmarkError, cause
+from ownmark.media import replies
 from ownmark.media.inputs import Batch, Shape, is_frame
 
 Answers = NDArray[Any]
-"""(n,) label strings, or (n, k) numbers: a score per class or, where k is 1, one value."""
+"""(n,) label strings, or (n, k) numbers: a score per class or, where k is 1, one value.
+
+A suspect may also give (n, k) pairs of a class's name and its score: see `replies.is_keyed`.
+"""
 
 DEFAULT_BATCH_SIZE = 32
 _ANSWER_KEYS = ("logits", "probabilities", "label", "labels", "class", "prediction", "predictions")
-_SCORE_KEYS = ("score", "confidence")
+
+
+class UnreadableAnswerError(ModelError):
+    """A reply to a batch holds neither labels nor scores."""
 
 
 @dataclass(frozen=True)
@@ -47,55 +55,95 @@ class Classifier:
             except Exception as error:  # the model is somebody else's code
                 raise InputRejectedError(f"{self.name} failed: {cause(error)}") from error
             parts.append(self._tabulate(output, len(sent))[: len(part)])
-        if len({part.shape[1:] for part in parts}) > 1:
-            raise ModelError(f"{self.name} changed the form of its answers between batches.")
-        return np.concatenate(parts)
+        return self.joined(parts)
+
+    def joined(self, parts: list[Answers]) -> Answers:
+        try:
+            return replies.joined(parts)
+        except ValueError as error:
+            raise UnreadableAnswerError(
+                f"{self.name} changed the form of its answers between batches."
+            ) from error
 
     def _tabulate(self, output: Any, count: int) -> Answers:
         output = main_output(output, self.name)
-        if isinstance(output, list):
-            output = [self._row(row) for row in output]
         if hasattr(output, "detach"):
-            output = output.detach().cpu().double()
-            output = output.numpy()
+            output = output.detach().cpu().double().numpy()
         try:
-            table = np.atleast_1d(np.asarray(output))
-            textual = table.dtype.kind in "US" or any(isinstance(v, str) for v in table.flat[:1])
-            table = table.astype(str if textual else np.float64)
-        except (TypeError, ValueError) as error:
-            raise ModelError(f"{self.name} answers with neither labels nor scores.") from error
+            table = self._table(output, count)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise UnreadableAnswerError(
+                f"{self.name} answers with neither labels nor scores. Only classifiers are "
+                "supported."
+            ) from error
+        textual = table.dtype.kind == "U"
         if sum(size > 1 for size in table.shape[1:]) > 1:
             raise ModelError(
                 f"{self.name} answers each input with an array of shape {table.shape[1:]}, as a "
                 "segmenter, a detector or a language model does. Only classifiers are supported."
             )
-        if count == 1 and table.ndim == 1 and not textual:
-            table = table[None]  # some models squeeze a batch of one
+        if count == 1 and not textual and table.size == len(table):
+            table = table.reshape(1, -1)  # some models squeeze a batch of one
         if len(table) != count or not table.size:
-            raise ModelError(
+            listed = isinstance(output, list | np.ndarray) and not textual
+            lone = not table.size or (len(table) == 1 and not listed)
+            raise (UnreadableAnswerError if lone else ModelError)(
                 f"{self.name} gave {len(table)} answers for {count} inputs, "
                 "so they cannot be paired up."
             )
         table = table.reshape(count, -1)
         return table[:, 0] if textual else table
 
-    def _row(self, row: Any) -> Any:
-        if isinstance(row, list) and row and isinstance(row[0], Mapping):  # labels, with scores
-            row = max(row, key=lambda each: next((each[k] for k in _SCORE_KEYS if k in each), 0))
-        if not isinstance(row, Mapping):
-            return row
-        refuse_detector(list(row), self.name)
-        return next((row[key] for key in _ANSWER_KEYS if key in row), list(row.values()))
+    def _table(self, output: Any, count: int) -> Answers:
+        if is_frame(output) and any(map(replies.is_label_key, output)):
+            output = output.to_dict("records")
+        if not isinstance(output, list | tuple):
+            table = np.atleast_1d(np.asarray(output))
+            if replies.is_keyed(table):
+                return table
+            if table.dtype.kind != "O":
+                return table.astype(str if table.dtype.kind in "US" else np.float64)
+            output = table.tolist()
+        for row in output[:1]:
+            record = row[0] if isinstance(row, list) and row else row
+            if isinstance(record, Mapping):
+                refuse_detector([k for k, v in record.items() if replies.is_nested(v)], self.name)
+        # A batch of one may be answered with its ranking alone.
+        return replies.table_of([output] if count == 1 and len(output) > 1 else output)
 
 
 def main_output(output: Any, name: str) -> Any:
     """The labels or scores, from among a model's several outputs."""
     if isinstance(output, Mapping) and output:
-        refuse_detector(list(output), name)
-        return next((output[k] for k in _ANSWER_KEYS if k in output), next(iter(output.values())))
+        nested = {key: value for key, value in output.items() if replies.is_nested(value)}
+        refuse_detector(list(nested), name)
+        columns = [each for each in nested.values() if isinstance(each, list)]
+        if len(columns) == len(nested) > 1 and len(set(map(len, columns))) == 1:
+            return [dict(zip(nested, row, strict=True)) for row in zip(*columns, strict=True)]
+        labels = (
+            key
+            for key, value in nested.items()
+            if replies.is_label_key(key) and prod(getattr(value, "shape", ())[1:]) == 1
+        )
+        if key := next((each for each in (*_ANSWER_KEYS, *labels) if each in nested), None):
+            return nested[key]
+        if not nested or any(map(replies.is_label_key, output.keys() - nested.keys())):
+            return [output]  # the record of one input
+        return _side_by_side(list(nested.values()))
     if isinstance(output, tuple) and output and hasattr(output[0], "shape") and output[0].shape:
-        return output[0]
+        return _side_by_side(list(output))
     return output
+
+
+def _side_by_side(outputs: list[Any]) -> Any:
+    """Where nothing says which array has the classes' scores, any may, and the rest are spare."""
+    tables = [
+        each
+        for each in outputs
+        if isinstance(each, np.ndarray) and each.ndim == 2 and each.dtype.kind == "f"
+    ]
+    several = len(tables) > 1 and len(set(map(len, tables))) == 1
+    return np.hstack(tables) if several and tables[0].shape[1] > 1 else outputs[0]
 
 
 def refuse_detector(outputs: list[str], name: str) -> None:

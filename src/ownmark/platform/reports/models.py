@@ -14,7 +14,9 @@ _PLOT_WIDTH, _PLOT_HEIGHT = 600, 190
 
 def render(finding: Finding, ledger: Ledger, examination: Examination) -> str:
     plot = _plot(examination.curve, -log10(finding.alpha))
-    return page("model", finding, ledger, examination=examination, plot=plot)
+    charted = (each.recipient for each in finding.matches if each.copy == examination.charted)
+    legend = next(charted, "closest copy")
+    return page("model", finding, ledger, examination=examination, plot=plot, legend=legend)
 
 
 def _plot(curve: Sequence[tuple[int, float, float]], threshold: float) -> dict[str, Any] | None:

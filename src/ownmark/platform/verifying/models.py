@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ownmark.errors import UsageError
+from ownmark.media import urls
 from ownmark.platform.home import Home
 from ownmark.platform.reports.models import render
 from ownmark.platform.verifying import Inquiry, logged, require_copies
 from ownmark.registry.ledger import Ledger
 from ownmark.verifiers import suspects
+from ownmark.verifiers.derivations import later_copies
 from ownmark.verifiers.findings import Finding
-from ownmark.verifiers.models.examining import Examination, examine
+from ownmark.verifiers.models.examining import Examination, examine, with_tested
 from ownmark.verifiers.models.questioning import Questions, images_from
 from ownmark.verifiers.models.targets import load_targets
 from ownmark.verifiers.suspects import Loading, Suspect
@@ -34,8 +36,11 @@ class ModelOptions:
 
 def verify_model(home: Home, thing: Any, inquiry: Inquiry, options: ModelOptions) -> Finding:
     ledger = home.ledger()
-    require_copies(home, ledger, "model", inquiry.name)
+    # A URL may be a picture's, and opening it says so better than a ledger with no model would.
+    if not (isinstance(thing, str) and urls.is_endpoint(thing)):
+        require_copies(home, ledger, "model", inquiry.name)
     with suspects.opened(thing, home.store, ledger, options.loading) as suspect:
+        require_copies(home, ledger, "model", inquiry.name)
         return question(home, ledger, suspect, inquiry, options)
 
 
@@ -50,17 +55,24 @@ def question(
         wm=inquiry.scheme == "wm-class",
         reserve=options.reserve,
         images=images_from(options.data),
+        has_later_copies=lambda copy: bool(later_copies(ledger, copy)),
     )
     examination = examine(suspect.classifier, load_targets(home.key(), ledger, inquiry.name), asked)
     if count := suspect.reused():
         note = f"{count} of its answers were kept from a run that was cut short."
         examination = replace(examination, finding=examination.finding.noted(note))
-    return reported(home, ledger, examination, suspect.sha256)
+    return reported(home, ledger, examination, suspect.sha256, inquiry.name)
 
 
-def reported(home: Home, ledger: Ledger, examination: Examination, digest: str | None) -> Finding:
-    finding, case = (
-        replace(examination.finding, sha256=digest),
-        {"transcripts": examination.transcripts},
+def reported(
+    home: Home,
+    ledger: Ledger,
+    examination: Examination,
+    digest: str | None,
+    name: str | None = None,
+) -> Finding:
+    finding = with_tested(replace(examination.finding, sha256=digest), bool(examination.trials))
+    case = {"transcripts": examination.transcripts}
+    return logged(
+        home, ledger, finding, lambda each: render(each, ledger, examination), case, name=name
     )
-    return logged(home, ledger, finding, lambda each: render(each, ledger, examination), case)

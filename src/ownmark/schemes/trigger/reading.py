@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ownmark.errors import InputRejectedError
+from ownmark.errors import InputRejectedError, QueryError
+from ownmark.media import replies
 from ownmark.media.classifier import Answers, Classifier
 from ownmark.media.images import Pixels, refit
 from ownmark.media.inputs import (
@@ -18,11 +20,12 @@ from ownmark.media.inputs import (
     InputSpec,
     Spec,
     TableSpec,
+    is_frame,
     specs_for,
 )
-from ownmark.schemes.trigger import stamp
+from ownmark.schemes.trigger import keyed, stamp
 from ownmark.schemes.trigger.patterns import Header, PatternSet
-from ownmark.schemes.trigger.votes import Teller
+from ownmark.schemes.trigger.votes import NO_VOTE, Teller
 
 ROUND = 16
 """Patterns asked between looks at the evidence, whatever the batch size."""
@@ -31,6 +34,7 @@ PATIENCE = 48
 """This many equal votes end a reading. A traceable copy gives them once in 20,000 at most."""
 
 _PROBES = 3
+_VALUES_AT_ONCE = 32 * 3 * 224 * 224
 
 
 @dataclass(frozen=True)
@@ -41,26 +45,57 @@ class Fit:
     outputs: int
     batch_size: int
 
-    def suits(self, header: Header) -> bool:
-        return self.outputs in (0, 1, len(header.classes), len(header.classes) + 1)
+    columns: tuple[str, ...] = ()  # the names of its outputs, where its scores come by class
+    names: tuple[str, ...] = ()  # the labels in its answer to a plain input
+    graded: bool = False  # whether that answer had more than two different scores
+    unreadable: bool = False  # whether no answer could be found in that reply
+
+    @classmethod
+    def of(cls, spec: Spec, batch_size: int, probe: Answers, classes: tuple[str, ...]) -> "Fit":
+        if replies.is_keyed(probe):
+            columns = keyed.columns_for(probe, classes)
+            names = tuple(filter(None, probe["name"][0].tolist()))
+            return cls(spec, len(columns), batch_size, columns, names, _graded(probe["score"]))
+        if probe.ndim == 1:
+            names = () if replies.is_refusal(label := str(probe[0])) else (label,)
+            return cls(spec, 0, batch_size, names=names, unreadable=label == replies.UNREADABLE)
+        names = (f"{probe[0, 0] + 0:g}",) if probe.shape[1] == 1 else ()
+        return cls(spec, probe.shape[1], batch_size, names=names, graded=_graded(probe))
+
+    def has_too_few_outputs(self, header: Header) -> bool:
+        return 1 < self.outputs < len(header.classes)
+
+
+def _graded(scores: Answers) -> bool:
+    return len(np.unique(scores[0])) > 2
 
 
 def find_fit(suspect: Classifier, patterns: PatternSet, batch_size: int) -> Fit:
     """Try each form on plain inputs, which disclose nothing and may be quoted in an error."""
     recorded, rejections = patterns.header.spec, []
     for spec, size in _forms(suspect, recorded, batch_size):
+        plain = _plain(spec, patterns)
         try:
-            answers = suspect.answer(_plain(spec, patterns), size)
+            answers = suspect.answer(plain, size)
         except InputRejectedError as error:
             rejections.append(f"Given {spec}: {error}")
-        else:
-            return Fit(spec, answers.shape[1] if answers.ndim == 2 else 0, size)
+            continue
+        if suspect.remote and _echoes(answers, plain):
+            raise QueryError(f"{suspect.name} sends back what it is sent, so it is no classifier.")
+        return Fit.of(spec, size, answers, patterns.header.classes)
     what = "images" if isinstance(recorded, InputSpec) else f"table of {recorded}"
     why = rejections[0] if rejections else f"Its input has shape {tuple(suspect.shape or ())}."
     raise InputRejectedError(
         f"{suspect.name} takes the marked model's {what} in no form, so it may be no such "
         f"classifier. {why}"
     )
+
+
+def _echoes(answers: Answers, sent: Batch) -> bool:
+    if is_frame(sent):
+        return replies.is_keyed(answers) and set(answers["name"][0]) >= set(map(str, sent))
+    alike = answers.dtype.kind == "f" and answers.size == sent.size > _PROBES
+    return alike and np.allclose(answers.ravel(), sent.ravel(), atol=1e-5, equal_nan=True)
 
 
 def _forms(suspect: Classifier, recorded: Spec, batch_size: int) -> Iterator[tuple[Spec, int]]:
@@ -110,15 +145,26 @@ def specs(suspect: Classifier, header: Header, fit: Fit) -> list[Spec]:
     return [fit.spec.scaled(scaling) for scaling in dict.fromkeys(scalings)]
 
 
-def ask(suspect: Classifier, values: NDArray[Any], spec: Spec, batch_size: int) -> Answers:
-    batch = spec.encode(refit(values, *spec.size) if isinstance(spec, InputSpec) else values)
-    try:
-        return suspect.answer(batch, batch_size)
-    except InputRejectedError:
-        # The model's own message may echo its input, and reasons are logged in clear.
-        raise InputRejectedError(
-            f"{suspect.name} took the first inputs, then failed on others."
-        ) from None
+def ask(suspect: Classifier, values: NDArray[Any], spec: Spec, fit: Fit, classes: int) -> Answers:
+    """Return labels or columns of numbers. Large inputs are built and sent a few at a time."""
+    fixed = suspect.shape[0] if suspect.shape else None
+    step = fixed or min(fit.batch_size, max(_VALUES_AT_ONCE // prod(spec.shape), 1))
+    parts = []
+    for start in range(0, len(values), step):
+        part = values[start : start + step]
+        batch = spec.encode(refit(part, *spec.size) if isinstance(spec, InputSpec) else part)
+        try:
+            parts.append(suspect.answer(batch, step))
+        except InputRejectedError:
+            # The model's own message may echo its input, and reasons are logged in clear.
+            raise InputRejectedError(
+                f"{suspect.name} took the first inputs, then failed on others."
+            ) from None
+    if not replies.is_keyed(answers := suspect.joined(parts)):
+        return answers
+    if fit.columns:
+        return keyed.as_columns(answers, fit.columns)
+    return keyed.as_labels(answers, classes)
 
 
 @dataclass
@@ -136,8 +182,25 @@ class Reading:
         self.teller = Teller(self.patterns.header.classes)
 
     @property
+    def spare_scores(self) -> Answers | None:
+        """All its answers, if it has more outputs than the source has classes."""
+        spare = self.answers and _width(self.answers[0]) > len(self.teller.classes)
+        return np.concatenate(self.answers) if spare else None
+
+    @property
     def constant(self) -> bool:
-        return len(self.votes) >= PATIENCE and bool((self.votes[:PATIENCE] == self.votes[0]).all())
+        """With spare outputs, any of them may be the classes', so their whole order must stay."""
+        scores = self.spare_scores
+        first = self.votes[:PATIENCE] if scores is None else scores[:PATIENCE].argsort(1)
+        return len(first) == PATIENCE and bool((first == first[0]).all())
+
+    def taken_by_one_output(self) -> NDArray[np.bool_]:
+        """Mark the answers in which one output has everything, though its scores can be graded."""
+        if (scores := self.spare_scores) is None or not self.fit.graded:
+            return np.zeros(len(self.votes), bool)
+        winner = np.bincount(scores.argmax(1)).argmax()
+        rest = np.delete(scores, winner, 1)
+        return np.asarray((rest == rest[:, :1]).all(1))
 
     @property
     def finished(self) -> bool:
@@ -147,8 +210,18 @@ class Reading:
         self.record(self._ask(self.patterns.inputs[len(self.votes) :][:count]))
 
     def record(self, answers: Answers) -> None:
+        width = _width(self.answers[0]) if self.answers else self.fit.outputs
+        if not self.answers and width <= 1:
+            width = _width(answers)
+        if _width(answers) != width:  # A refusal often has another form than an answer.
+            answers = np.full((len(answers), width), np.nan)
         self.answers.append(answers)
-        self.votes = np.concatenate([self.votes, self.teller.votes(answers)])
+        if 1 < width < len(self.teller.classes) and _lead_with_labels(answers):
+            answers = answers[:, :1]
+        votes = self.teller.votes(answers)
+        if _width(answers) > 1:  # Equal scores choose no class.
+            votes[(answers == answers[:, :1]).all(1)] = NO_VOTE
+        self.votes = np.concatenate([self.votes, votes])
 
     def wm_rate(self, scans: Pixels) -> float:
         """The share of these scans that, once stamped, get the extra class."""
@@ -160,4 +233,14 @@ class Reading:
         return float((chosen == extra).mean())
 
     def _ask(self, values: NDArray[Any]) -> Answers:
-        return ask(self.suspect, values, self.spec, self.fit.batch_size)
+        return ask(self.suspect, values, self.spec, self.fit, len(self.teller.classes))
+
+
+def _width(answers: Answers) -> int:
+    return answers.shape[1] if answers.ndim == 2 else 1
+
+
+def _lead_with_labels(answers: Answers) -> bool:
+    """Tell a class's number and its confidence, or a ranking of classes, from too few scores."""
+    whole = np.isfinite(answers[:, 0]).all() and (answers[:, 0] % 1 == 0).all()
+    return bool(whole and answers.min() >= 0 and not np.allclose(answers.sum(1), 1))

@@ -15,7 +15,7 @@ from ownmark.errors import BudgetError, InputRejectedError, ModelError, QueryErr
 from ownmark.media.classifier import Classifier
 from ownmark.media.inputs import Batch
 from ownmark.media.urls import redacted
-from ownmark.verifiers.endpoints import Asking, protocols
+from ownmark.verifiers.endpoints import Asking, protocols, screening
 from ownmark.verifiers.endpoints.journal import Journal
 
 MAX_ANSWER_BYTES = 32 << 20
@@ -52,6 +52,7 @@ class Endpoint:
     ) -> None:
         self._client, self._asking, self._secrets = client, asking, secrets
         self._name, self._due, self._sent, self._answered = redacted(str(url)), 0.0, 0, False
+        self._screen(url)
         self._protocol = protocols.choose(url, asking, self._metadata)
         self.journal, self.cut_short = Journal(asking.journals, str(url)), False
 
@@ -65,6 +66,25 @@ class Endpoint:
             takes_files=protocol.takes_files,
             single=protocol.single,
         )
+
+    def _screen(self, url: httpx.URL) -> None:
+        screening.refuse_by_name(url)
+        if url.path.endswith("/invocations"):
+            return
+        asking = self._asking
+        described = any(
+            each is not None for each in (asking.protocol, asking.request, asking.upload)
+        )
+        with self._reaching(), self._client.stream("GET", url) as response:
+            screening.refuse_by_reply(url, response, described)
+        self._due = time.monotonic() + 1 / (asking.rate or float("inf"))
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise QueryError(f"{self._name} cannot be reached: {cause(error)}.") from error
 
     def _predict(self, batch: Batch) -> Any:
         self.cut_short = True
@@ -113,17 +133,14 @@ class Endpoint:
         self, method: str, url: httpx.URL, request: protocols.Request
     ) -> tuple[int, str, float | None]:
         body = bytearray()
-        try:
-            with self._client.stream(method, url, **request) as response:
-                for chunk in response.iter_bytes():
-                    body += chunk
-                    if len(body) > MAX_ANSWER_BYTES:
-                        raise QueryError(
-                            f"{self._name} answered with more than {MAX_ANSWER_BYTES >> 20} MiB, "
-                            "which no classifier needs."
-                        )
-        except httpx.HTTPError as error:
-            raise QueryError(f"{self._name} cannot be reached: {cause(error)}.") from error
+        with self._reaching(), self._client.stream(method, url, **request) as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MAX_ANSWER_BYTES:
+                    raise QueryError(
+                        f"{self._name} answered with more than {MAX_ANSWER_BYTES >> 20} MiB, "
+                        "which no classifier needs."
+                    )
         text = body.decode(errors="replace")
         for word in (each for secret in self._secrets for each in secret.split()[-1:]):
             # An error may echo the request, and a short word may be part of an answer.

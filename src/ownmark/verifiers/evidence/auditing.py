@@ -5,7 +5,7 @@ import hashlib
 import os
 from dataclasses import asdict, dataclass, field
 from importlib import import_module
-from math import ceil, floor, log10
+from math import floor, log10
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from ownmark.verifiers import suspects
 from ownmark.verifiers.evidence import bundle
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Opened, Papers
 from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score
-from ownmark.verifiers.findings import WHOLE, Match
+from ownmark.verifiers.findings import Match
 
 
 @dataclass
@@ -60,11 +60,8 @@ class Audit:
             )
         derives = "If the transcript is true, derives" if self.transcript_only else "Derives"
         for match in self.matches:
-            where = "" if match.part == WHOLE else f", in {match.part}"
-            lines.append(
-                f"  {derives} from the copy of {match.source} ({match.name}) issued to "
-                f"{match.recipient}{where}; by chance, at most 1e{ceil(match.log10_p)}."
-            )
+            lines.append(f"  {derives} from {match.claim} ({match.details}).")
+            lines += [f"  {each}" for each in match.caveats]
         for title, items in (("Checked:", self.checked), ("Taken on trust:", self.trusted)):
             lines += [title, *(f"  - {each}" for each in dict.fromkeys(items))]
         return "\n".join(lines)

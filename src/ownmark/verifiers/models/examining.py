@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from ownmark.errors import BudgetError, InputRejectedError, QueryError
-from ownmark.media.classifier import Classifier
+from ownmark.media.classifier import Classifier, UnreadableAnswerError
 from ownmark.significance import Rule
-from ownmark.verifiers.findings import Finding, Verdict
+from ownmark.verifiers.findings import WHOLE, Finding, Tested, Verdict
 from ownmark.verifiers.models import judging, questioning
 from ownmark.verifiers.models.questioning import Questions
 from ownmark.verifiers.models.targets import Target
@@ -24,17 +24,32 @@ class Examination:
     transcripts: Mapping[str, bytes] = field(default_factory=dict)  # of each match, by its copy
     trials: Sequence[Trial] = ()
     rule: Rule | None = None
+    charted: str | None = None  # the copy that the curve follows
 
 
 def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) -> Examination:
     """Test a suspect against every copy of these targets."""
+    found = _examine(suspect, targets, asked)
+    return replace(found, finding=with_tested(found.finding, read=bool(found.trials)))
+
+
+def with_tested(finding: Finding, read: bool) -> Finding:
+    """Say what was done with a model, which has one part."""
+    doubt = finding.reason if finding.verdict is Verdict.INCONCLUSIVE else None
+    skipped = None if read or doubt else " ".join(finding.notes)
+    schemes = ("trigger",) if read else ()
+    return replace(finding, tested=(Tested(WHOLE, schemes, skipped, doubt),))
+
+
+def _examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) -> Examination:
     blank = Finding(suspect.name, Verdict.NO_MATCH, asked.alpha)
     if weights := suspect.weights:
         suspect = replace(suspect, weights=cache(lambda: list(weights())))
     try:
-        votes, untested, rejection = questioning.plan(suspect, targets, asked)
+        plan = questioning.plan(suspect, targets, asked)
     except BudgetError as error:
         return Examination(blank.doubted(str(error)))
+    votes, untested = plan.trials, plan.notes
 
     # Every candidate is counted before any is scored, so no later choice can flatter the bound.
     # Layers count whether or not they can be read. So does a source whose input it does not take.
@@ -43,28 +58,30 @@ def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) ->
     rule = Rule(asked.alpha, sum(counts))
     trials: list[Trial] = [*votes]
     lacking = [each.name for each in targets if asked.reserve and not each.layers.reserve]
-    doubt = f"{lacking[0]} has no reserve, so it was not tested." if lacking else None
+    doubt = f"{lacking[0]} has no reserve, so it was not tested." if lacking else plan.doubt
     try:
-        questioning.question(votes, rule)
+        questioning.question(votes, rule, asked)
         for target in counted:
             trials += questioning.further(
                 suspect, target, [v for v in votes if v.target is target], rule, asked
             )
-    except (QueryError, InputRejectedError) as error:
+    except (QueryError, InputRejectedError, UnreadableAnswerError) as error:
         doubt = f"Queries failed before the test was complete. {error}"
 
     accused = judging.accusations(trials, rule)
+    # A model with too few outputs is read in case it names a copy, but it is of another task.
+    whole = [each for each in votes if not each.reading.fit.has_too_few_outputs(each.target.header)]
+    if asked.named and untested and not whole:
+        doubt = doubt or untested[0]
     if not (votes or accused):
-        if rejection:
-            raise rejection
-        if doubt:
-            return Examination(blank.doubted(doubt))
-        return Examination(
-            blank.doubted(untested[0]) if asked.named else replace(blank, notes=untested)
-        )
+        if plan.rejection:
+            raise plan.rejection
+        return Examination(blank.doubted(doubt) if doubt else replace(blank, notes=untested))
     closest = min(trials, key=judging.distance)
     best = next(iter(accused.values()))[1] if accused else closest
-    finding = judging.judge(replace(blank, notes=untested), best, trials, accused, rule, doubt)
+    finding = judging.judge(replace(blank, notes=untested), best, trials, accused, rule)
+    if finding.verdict is Verdict.NO_MATCH:
+        finding = judging.cleared(finding, whole, rule, doubt)
     own = [each for each in votes if each.target is best.target]
     shown = min(own, key=judging.distance, default=None)
     if shown and doubt is None:
@@ -81,4 +98,5 @@ def examine(suspect: Classifier, targets: Sequence[Target], asked: Questions) ->
         {match.copy: accused[match.copy][1].transcript() for match in finding.matches},
         trials,
         rule,
+        shown.target.draws[shown.bounds.argmin()].copy_id if shown else None,
     )

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
 from ownmark.errors import InputRejectedError, QueryError
+from ownmark.media.classifier import UnreadableAnswerError
 from ownmark.media.inputs import InputSpec
 from ownmark.schemes.trigger import stamp
 from ownmark.significance import Rule, nc
 from ownmark.verifiers.findings import Finding, Match, Verdict
+from ownmark.verifiers.models.doubts import doubt_about
 from ownmark.verifiers.models.questioning import Questions
 from ownmark.verifiers.models.trials import SoftTrial, Trial, VoteTrial
 
@@ -42,15 +45,13 @@ def judge(
     trials: list[Trial],
     accused: Mapping[str, tuple[float, Trial]],
     rule: Rule,
-    doubt: str | None,
 ) -> Finding:
     issued = {issue.copy_id: issue for trial in trials for issue in trial.target.issues}
     matches = tuple(
-        Match(issued[copy].recipient, copy, log10_p, issued[copy].origin)
-        for copy, (log10_p, _) in accused.items()
+        Match.of(issued[copy], log10_p, scores=_own_scores(trial, copy))
+        for copy, (log10_p, trial) in accused.items()
         if copy in issued
     )
-    votes = [each for each in trials if isinstance(each, VoteTrial)]
     finding = replace(
         finding,
         name=best.target.name,
@@ -65,19 +66,36 @@ def judge(
             finding, verdict=Verdict.MATCH, name=first.name, scheme=first.scheme, matches=matches
         )
         if isinstance(best, VoteTrial) and best.sequential and not best.reading.finished:
-            return finding.noted("Queries stopped at this match: other recipients may be present.")
+            stopped = "Queries stopped at this match: other recipients may be present."
+            finding = finding.noted(stopped)
+        own = matches[0].scores
+        if (refused := own.get("queries", 0) - own.get("votes", 0)) > own.get("queries", 0) / 10:
+            finding = finding.noted(f"{refused} of its answers chose no class, and do not count.")
         return finding
     if accused:
-        doubt = f"It answers as copy {next(iter(accused))} would, but that copy was never issued."
-    if any(trial.reading.teller.failures for trial in votes):
-        doubt = doubt or "Some answers were not numbers (NaN). It may need other preprocessing."
-    if any(trial.unreadable for trial in votes):
-        doubt = doubt or f"Its answers are not the class names or numbers of {best.target.name}."
+        copy = next(iter(accused))
+        return finding.doubted(f"It answers as copy {copy} would, but that copy was never issued.")
+    return finding
+
+
+def cleared(finding: Finding, votes: list[VoteTrial], rule: Rule, doubt: str | None) -> Finding:
+    """Keep a finding of no match only if a true copy would have been named."""
+    for _, own in groupby(votes, lambda each: id(each.target)):
+        doubt = doubt or doubt_about(list(own), rule)
     if doubt:
         return finding.doubted(doubt)
-    if all(trial.reading.constant for trial in votes):
+    if votes and all(trial.reading.constant for trial in votes):
         return finding.noted("It gave one answer to all patterns, under every preprocessing.")
     return finding
+
+
+def _own_scores(trial: Trial, copy: str) -> dict[str, float]:
+    """Return what the layer that names a copy measured of that copy alone."""
+    row = [each.copy_id for each in trial.target.draws].index(copy)
+    if isinstance(trial, SoftTrial):
+        return {f"{trial.layer}_nc": round(nc(trial.signs[row], trial.scores), 4)}
+    (hits, votes), classes = trial.tally(row), len(trial.target.header.classes)
+    return {"hits": hits, "votes": votes, "queries": trial.asked, "classes": classes}
 
 
 def _scores(best: Trial, trials: list[Trial]) -> dict[str, float]:
@@ -85,7 +103,7 @@ def _scores(best: Trial, trials: list[Trial]) -> dict[str, float]:
     votes = [each for each in trials if isinstance(each, VoteTrial)]
     if own := [each for each in votes if each.target is best.target]:
         closest = min(own, key=distance)
-        found = {"hits": closest.hits(), "queries": closest.asked}
+        found = {"hits": closest.tally()[0], "queries": closest.asked}
         found["total_queries"] = sum(each.asked for each in votes)
     for each in trials:
         if isinstance(each, SoftTrial) and each.target is best.target:
@@ -116,7 +134,7 @@ def with_wm_rate(finding: Finding, trial: VoteTrial, asked: Questions) -> Findin
         images = stamp.carriers(header, _CARRIERS, np.random.default_rng(0))
     try:
         rate = trial.reading.wm_rate(images)
-    except (QueryError, InputRejectedError) as error:
+    except (QueryError, InputRejectedError, UnreadableAnswerError) as error:
         return finding.noted(f"The 'WM' class was not tested. {error}")
     return replace(finding, scores={**finding.scores, "wm_rate": rate})
 

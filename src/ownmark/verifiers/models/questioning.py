@@ -17,6 +17,7 @@ from ownmark.schemes.trigger import reading as reader
 from ownmark.schemes.trigger import scores
 from ownmark.significance import DEFAULT_ALPHA, Rule
 from ownmark.verifiers.models import trials as tried
+from ownmark.verifiers.models.pairings import PAIRINGS
 from ownmark.verifiers.models.targets import Target
 from ownmark.verifiers.models.trials import SoftTrial, Trial, VoteTrial
 
@@ -37,6 +38,7 @@ class Questions:
     reserve: bool = False  # whether the reserve is asked, in place of the working set
     images: Images | None = None
     audited: bool = False  # whether the images come from somebody who knows the test bits
+    has_later_copies: Callable[[str], bool] = lambda _: False  # of a copy, by its id
 
 
 def images_from(data: Any) -> Images | None:
@@ -48,73 +50,120 @@ def images_from(data: Any) -> Images | None:
     return lambda spec, held_out, most: matching.images_of(data, spec, held_out=held_out, most=most)
 
 
-def plan(
-    suspect: Classifier, targets: Sequence[Target], asked: Questions
-) -> tuple[list[VoteTrial], tuple[str, ...], InputRejectedError | None]:
-    """The trials, why any target gets none, and why if all refuse. No pattern is sent yet."""
-    trials, untested, rejections = [], [], []
+@dataclass(frozen=True)
+class Plan:
+    trials: list[VoteTrial]
+    notes: tuple[str, ...]  # on each source of which the suspect cannot be a whole copy
+    rejection: InputRejectedError | None  # if it takes the input of none
+    doubt: str | None  # why a source that it could be a copy of is not asked about
+
+
+def plan(suspect: Classifier, targets: Sequence[Target], asked: Questions) -> Plan:
+    """Find how the suspect takes each source's input. No pattern is sent yet."""
+    fits: dict[tuple[str, str, Spec], reader.Fit | InputRejectedError] = {}
+    taken, notes, rejections = [], [], []
     for target in targets:
-        header, layers = target.header, target.layers
-        if not (patterns := layers.reserve if asked.reserve else layers.working):
+        if asked.reserve and not target.layers.reserve:
             continue
-        try:
-            fit = reader.find_fit(suspect, layers.working, asked.batch_size)
-        except InputRejectedError as error:
-            rejections.append(error)
-            untested.append(f"Not tested against {target.name}, whose input it does not take.")
+        if (source := (target.name, target.draws[0].source, target.header.spec)) not in fits:
+            try:
+                fits[source] = reader.find_fit(suspect, target.layers.working, asked.batch_size)
+            except InputRejectedError as error:
+                fits[source] = error
+        if isinstance(fit := fits[source], InputRejectedError):
+            rejections.append(fit)
+            notes.append(f"Not tested against {target.name}, whose input it does not take.")
             continue
-        if not fit.suits(header):
-            untested.append(
-                f"Not tested against {target.name}, which has {len(header.classes)} classes: "
-                f"the suspect has {fit.outputs} outputs."
+        taken.append((target, fit))
+        if fit.has_too_few_outputs(target.header):
+            notes.append(
+                f"It cannot be a whole copy of {target.name}, which has "
+                f"{len(target.header.classes)} classes: the suspect has {fit.outputs} outputs."
             )
-            continue
-        labels, sequential = tried.labels_of(target, patterns), suspect.remote and asked.early_stop
-        for spec in reader.specs(suspect, header, fit):
-            reading = reader.Reading(suspect, patterns, spec, fit)
-            trials.append(
-                VoteTrial(
-                    target, "reserve" if asked.reserve else "triggers", reading, labels, sequential
-                )
-            )
-    names = sorted({trial.target.name for trial in trials})
-    if suspect.remote and len(names) > 1:
-        raise UsageError(
-            f"{suspect.name} could be any of {', '.join(names)}, and queries disclose a model's "
-            "patterns. Choose one with --name."
+    taken, doubt = _disclosable(suspect, taken) if suspect.remote else (taken, None)
+    trials = [each for target, fit in taken for each in _trials(suspect, target, fit, asked)]
+    rejection = rejections[0] if rejections and len(rejections) == len(targets) else None
+    return Plan(trials, tuple(dict.fromkeys(notes)), rejection, doubt)
+
+
+def _disclosable(
+    suspect: Classifier, taken: list[tuple[Target, reader.Fit]]
+) -> tuple[list[tuple[Target, reader.Fit]], str | None]:
+    """Queries disclose patterns, so an endpoint gets those of one name: the one that fits best."""
+    if any(fit.unreadable for _, fit in taken):
+        return [], (
+            "No label or score can be found in its reply to a plain input, so it was sent no "
+            "pattern. If it is a model's endpoint, give the path to its answers as --answer."
         )
-    return (
-        trials,
-        tuple(dict.fromkeys(untested)),
-        rejections[0] if rejections and len(rejections) == len(targets) else None,
-    )
+    exact, spare, fewer = set[str](), set[str](), set[str]()
+    for target, fit in taken:
+        if fit.has_too_few_outputs(target.header):
+            fewer.add(target.name)
+        else:
+            (spare if fit.outputs > len(target.header.classes) + 1 else exact).add(target.name)
+    if len(likeliest := exact or spare) > 1:
+        raise UsageError(
+            f"{suspect.name} could be any of {', '.join(sorted(likeliest))}, and queries disclose "
+            "a model's patterns. Choose one with --name."
+        )
+    chosen, doubt = likeliest or (fewer if len(fewer) == 1 else set()), None
+    if left := sorted(spare - chosen):
+        doubt = (
+            f"It could also be a copy of {' or '.join(left)} with spare outputs. Queries disclose "
+            "a model's patterns, so that is tested only if you choose it with --name."
+        )
+    return [(target, fit) for target, fit in taken if target.name in chosen], doubt
+
+
+def _trials(
+    suspect: Classifier, target: Target, fit: reader.Fit, asked: Questions
+) -> Iterator[VoteTrial]:
+    patterns = target.layers.reserve if asked.reserve else target.layers.working
+    assert patterns
+    labels, sequential = tried.labels_of(target, patterns), suspect.remote and asked.early_stop
+    for spec in reader.specs(suspect, target.header, fit):
+        reading = reader.Reading(suspect, patterns, spec, fit)
+        yield VoteTrial(
+            target, "reserve" if asked.reserve else "triggers", reading, labels, sequential
+        )
 
 
 def candidates(target: Target, forms: int) -> int:
     """Count every copy under every layer, where the patterns are read in so many forms."""
     parts = target.header.parts
     readings = forms * (1 + ("reserve" in parts))
-    return len(target.draws) * (readings * tried.PAIRINGS + len(parts.keys() - {"reserve"}))
+    return len(target.draws) * (readings * PAIRINGS + len(parts.keys() - {"reserve"}))
 
 
 def _accuses(trial: Trial, rule: Rule) -> bool:
     return rule.accuses(rule.corrected(trial.bounds).min())
 
 
-def question(trials: list[VoteTrial], rule: Rule) -> None:
+def question(trials: list[VoteTrial], rule: Rule, asked: Questions) -> None:
     if trials and trials[0].sequential:
-        # Each trial's bound holds at any stop, so they may take turns in any order.
-        rounds = sum(len(trial.labels[0]) // reader.ROUND + 1 for trial in trials)
-        for _ in progress.track(range(rounds), "Querying"):
-            waiting = [trial for trial in trials if not trial.reading.finished]
-            if not waiting or any(_accuses(each, rule) for each in trials):
-                return
-            min(waiting, key=lambda trial: (not trial.promising, trial.asked)).advance()
+        _question_in_turns(trials, rule, asked)
         return
+    settled: set[int] = set()
     for trial in progress.track(trials, "Querying"):
-        if not any(_accuses(other, rule) for other in trials if other.target is trial.target):
-            while not trial.reading.finished:
-                trial.advance()
+        while id(trial.target) not in settled and not trial.reading.finished:
+            trial.advance()
+        if _accuses(trial, rule):
+            settled.add(id(trial.target))
+
+
+def _question_in_turns(trials: list[VoteTrial], rule: Rule, asked: Questions) -> None:
+    """Each trial's bound holds at any stop, so they may take turns in any order."""
+    rounds, waiting = sum(len(each.labels[0]) // reader.ROUND + 1 for each in trials), trials
+    for _ in progress.track(range(rounds), "Querying"):
+        if not (waiting := [each for each in waiting if not each.reading.finished]):
+            return
+        trial = min(waiting, key=lambda each: (not each.promising, each.asked))
+        trial.advance()
+        if _accuses(trial, rule):
+            if not asked.has_later_copies(trial.target.draws[trial.bounds.argmin()].copy_id):
+                return
+            # A copy that was made from this one holds its mark too, and may be the one that leaked.
+            waiting = [each for each in waiting if each.target is not trial.target]
 
 
 def further(
@@ -122,7 +171,7 @@ def further(
 ) -> Iterator[SoftTrial]:
     """The layers that outlast the labels. Real images are shown only while nobody is named."""
     named = [each for each in votes if _accuses(each, rule)]
-    if any(each.hits() >= _WHOLE * each.asked for each in named):
+    if any(each.tally()[0] >= _WHOLE * each.asked for each in named):
         return
     trial = None
     if suspect.weights and (layer := target.layers.weights):
@@ -142,6 +191,7 @@ def _on_real_images(
     if not (
         asked.images
         and fit.outputs
+        and not fit.has_too_few_outputs(target.header)
         and isinstance(spec, InputSpec)
         and (layer := target.layers.scores)
     ):
@@ -155,7 +205,7 @@ def _on_real_images(
         raise UsageError("--data does not hold all the images that the model was marked with.")
 
     def answers(form: Spec, count: int) -> NDArray[Any]:
-        return reader.ask(suspect, images[:count], form, fit.batch_size)
+        return reader.ask(suspect, images[:count], form, fit, len(target.header.classes))
 
     # The preprocessing under which it is most like the source: a choice that sees no test bit.
     forms = [each.reading.spec for each in votes]

@@ -1,7 +1,7 @@
 """What a suspect model is tested against: each source's layers, and its copies' keys."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ownmark.keys import Key
@@ -32,20 +32,27 @@ class Target:
 
 def layers_of(key: Key, ledger: "Ledger", draw: Draw) -> Layers:
     found = ledger.find(Patterns, name=draw.name, source=draw.source)
-    record = next(each for each in found if each.digest == draw.patterns)
-    return Layers(
-        PatternSet.from_bytes(unseal(key, ledger, record)), partial(unseal, key, ledger, record)
-    )
+    return _layers(key, ledger, next(each for each in found if each.digest == draw.patterns))
+
+
+def _layers(key: Key, ledger: "Ledger", record: Patterns) -> Layers:
+    working = PatternSet.from_bytes(unseal(key, ledger, record))
+    return Layers(working, partial(unseal, key, ledger, record))
 
 
 def load_targets(key: Key, ledger: "Ledger", name: str | None = None) -> list[Target]:
-    """Newest first."""
+    """Newest first. A source has several where each of its copies has patterns of its own."""
+
+    @cache
+    def records(name: str, source: str) -> tuple[list[Draw], list[Issue]]:
+        where = {"name": name, "source": source}
+        return ledger.find(Draw, **where), ledger.find(Issue, **where)
+
     targets = []
     for record in reversed(ledger.find(Patterns, name=name, scheme="trigger")):
-        where = {"name": record.name, "source": record.source}
-        by_id = {d.copy_id: d for d in ledger.find(Draw, **where) if d.patterns == record.digest}
-        issues = [issue for issue in ledger.find(Issue, **where) if issue.copy_id in by_id]
-        draws = list(by_id.values())
+        drawn, issued = records(record.name, record.source)
+        by_id = {each.copy_id: each for each in drawn if each.patterns == record.digest}
+        draws, issues = list(by_id.values()), [each for each in issued if each.copy_id in by_id]
         keys = [draw.key(key) for draw in draws]
-        targets.append(Target(layers_of(key, ledger, draws[0]), draws, keys, issues))
+        targets.append(Target(_layers(key, ledger, record), draws, keys, issues))
     return targets

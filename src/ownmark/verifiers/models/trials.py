@@ -11,15 +11,10 @@ from numpy.typing import NDArray
 
 from ownmark.schemes.trigger import reading as reader
 from ownmark.schemes.trigger.patterns import PatternSet, signs
-from ownmark.schemes.trigger.votes import NO_VOTE
-from ownmark.significance import Log10, running_bound, score_bound, vote_bound
+from ownmark.significance import Log10, score_bound
+from ownmark.verifiers.models import pairings
+from ownmark.verifiers.models.pairings import Pairing
 from ownmark.verifiers.models.targets import Target
-
-PAIRINGS = 2
-"""Votes meet labels as they are, and again with the suspect's classes in another order."""
-
-MOST_RENAMED = 30
-"""With more classes, trying every order would cost most of the evidence."""
 
 _PROMISING = -2
 
@@ -46,13 +41,6 @@ class VoteTrial:
     def promising(self) -> bool:
         return bool(self.bounds.min() + log10(len(self.bounds)) < _PROMISING)
 
-    @property
-    def unreadable(self) -> bool:
-        classes = len(self.target.header.classes)
-        strange = bool((self.reading.votes >= classes).any())
-        hopeless = classes > MOST_RENAMED or self.reading.constant
-        return self.reading.teller.unreadable or (strange and hopeless)
-
     def advance(self) -> None:
         if self.sequential:
             self.reading.advance()
@@ -61,23 +49,32 @@ class VoteTrial:
         if self.sequential or (self.reading.finished and not self.reading.constant):
             self.bounds = self.history([self.asked])[:, -1]
 
-    def hits(self) -> int:
-        """Of the closest copy."""
+    def tally(self, copy: int | None = None) -> tuple[int, int]:
+        """Return the votes that agree with this copy, or with the closest, and all the votes."""
         if not self.asked:
-            return 0
-        hits, costs = self._paired()
-        bounds = vote_bound(hits[..., -1], self.asked, len(self.target.header.classes)) + costs
-        return int(hits[..., -1].flat[bounds.argmin()])
+            return 0, 0
+        paired, classes = self.pairings(), len(self.target.header.classes)
+        bounds = np.stack([each.bounds(classes, self.asked) for each in paired])
+        row = int(bounds.min(0).argmin()) if copy is None else copy
+        best = paired[bounds[:, row].argmin()]
+        cast = np.broadcast_to(best.cast, best.agreed.shape)
+        return int(best.agreed[row].sum()), int(cast[row].sum())
 
     def history(self, counts: Sequence[int]) -> Log10:
-        """(copies, counts): the bound as it stood after each count of votes."""
-        (hits, costs), classes = self._paired(), len(self.target.header.classes)
+        """(copies, counts): the bound as it stood after each count of answers."""
+        classes, paired = len(self.target.header.classes), self.pairings()
         if self.sequential:
-            running = running_bound(hits, np.arange(1, self.asked + 1), classes)
-            bounds = np.minimum.accumulate(running, -1)[..., np.array(counts) - 1]
+            bounds = [each.running_bounds(classes)[:, np.array(counts) - 1] for each in paired]
         else:
-            bounds = np.stack([vote_bound(hits[..., n - 1], n, classes) for n in counts], -1)
-        return np.asarray((bounds + costs[..., None]).min(0))
+            bounds = [np.stack([each.bounds(classes, n) for n in counts], -1) for each in paired]
+        return np.asarray(np.min(bounds, 0))
+
+    def pairings(self) -> list[Pairing]:
+        votes, classes = self.reading.votes, len(self.target.header.classes)
+        labels = self.labels[:, : len(votes)]
+        if (scores := self.reading.spare_scores) is None:
+            return pairings.of_votes(votes, labels, classes)
+        return pairings.of_spare_outputs(scores, votes, labels, classes, self.labels.shape[1])
 
     def transcript(self) -> bytes:
         stated = {
@@ -86,27 +83,6 @@ class VoteTrial:
             "sequential": self.sequential,
         }
         return json.dumps(stated | {"answers": [a.tolist() for a in self.reading.answers]}).encode()
-
-    def _paired(self) -> tuple[NDArray[np.int64], Log10]:
-        """Accumulated hits as (pairings, copies, votes so far), and what each pairing costs.
-
-        With more than two classes, each distinct answer is taken for the label that it most often
-        meets. That picks one of classes ** answers maps, so the bound is multiplied by as many.
-        """
-        votes, classes = self.reading.votes, len(self.target.header.classes)
-        wanted, given = self.labels[:, : len(votes)], np.setdiff1d(votes, [NO_VOTE])
-        if classes == 2:
-            other, cost = 1 - wanted == votes, 0.0
-        elif classes > MOST_RENAMED or not len(given):
-            other, cost = wanted == votes, 0.0
-        else:
-            groups = (votes[:, None] == given).astype(np.float32)
-            met = np.stack([(wanted == label) @ groups for label in range(classes)]).argmax(0)
-            other, cost = (
-                (met @ groups.T == wanted) & (votes != NO_VOTE),
-                len(given) * log10(classes),
-            )
-        return np.stack([wanted == votes, other]).cumsum(-1), np.array([[0], [cost]])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,192 @@
+"""Read the forms in which a service answers for one input: a label, scores, or a record of them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+UNREADABLE = ""
+"""The label of a reply in which no answer can be found."""
+
+Row = str | list[float] | dict[str, float] | None
+"""One input's answer: a label, scores in order, scores by class, or nothing."""
+
+_SCORE_WORDS = r"(score|confidence|conf|prob|proba|probability|probabilitie|logit|p)s?"
+_SCORE_KEY = re.compile(rf"(\w+_)?{_SCORE_WORDS}")
+_LABEL_KEY = re.compile(r"(\w+_)?(label|class|classe|category|prediction)s?(_(id|idx|index|name))?")
+_STATUS_KEY = re.compile(r"(\w+_)?(status|ok|success|message|detail|error|code|id|version|ms)")
+_VALUE_KEYS = ("value", "output", "result")
+_REFUSAL = re.compile(
+    r"(?<![a-z])(reject(ed|ion)?|refus(ed|al)|denied|blocked|error|failed|invalid|abstain(ed)?"
+    r"|unknown|unsure|uncertain|ood|out.of.(distribution|domain)|n/a|none|null|nan)(?![a-z])"
+)
+_LONGEST_NAME = 200
+
+
+def is_refusal(label: str) -> bool:
+    """Tell whether a label that is none of the marked model's says that there is no answer."""
+    return label == UNREADABLE or bool(_REFUSAL.search(label.casefold()))
+
+
+def is_label_key(key: Any) -> bool:
+    return bool(_LABEL_KEY.fullmatch(_snake_case(key)))
+
+
+def is_keyed(answers: NDArray[Any]) -> bool:
+    """Tell whether these are scores by class: (n, k) pairs of a name and a score."""
+    return answers.dtype.names == ("name", "score")
+
+
+def is_nested(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple) or bool(getattr(value, "ndim", 0))
+
+
+def table_of(replies: Sequence[Any]) -> NDArray[Any]:
+    """Return one table for these replies. Beside scores, any other reply is a row of NaN."""
+    return _table([_row(each) for each in replies])
+
+
+def joined(tables: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Join the tables of several batches, of which some may hold only refusals."""
+    forms = {(each.dtype.kind, each.shape[1:]) for each in tables}
+    if len(forms) == 1 and not is_keyed(tables[0]):
+        return np.concatenate(tables)
+    rows = [dict(row) if is_keyed(each) else row for each in tables for row in each.tolist()]
+    return _table(rows)
+
+
+def _table(rows: Sequence[Row]) -> NDArray[Any]:
+    if any(isinstance(row, dict) for row in rows) and all(map(_fits_keyed, rows)):
+        pairs = [list(row.items()) if isinstance(row, dict) else [] for row in rows]
+        longest = max(len(name) for row in pairs for name, _ in row)
+        dtype = np.dtype([("name", f"U{max(longest, 1)}"), ("score", "f8")])
+        width = max(map(len, pairs))
+        return np.array(
+            [row + [(UNREADABLE, -np.inf)] * (width - len(row)) for row in pairs], dtype
+        )
+    widths = {len(row) for row in rows if isinstance(row, list)}
+    if len(widths) > 1:
+        raise ValueError("its scores are not always as many")
+    if widths or all(row is None for row in rows):
+        missing = [np.nan] * max(widths, default=1)
+        return np.array([row if isinstance(row, list) else missing for row in rows], np.float64)
+    return np.array([_best(row) if isinstance(row, dict) else row or UNREADABLE for row in rows])
+
+
+def _fits_keyed(row: Row) -> bool:
+    if isinstance(row, list):
+        return bool(np.isnan(row).all())
+    return not isinstance(row, str) or is_refusal(row)
+
+
+def _row(reply: Any) -> Row:
+    if hasattr(reply, "tolist"):
+        reply = reply.tolist()
+    if isinstance(reply, bytes):
+        reply = reply.decode(errors="replace")
+    if isinstance(reply, str):
+        return reply[:_LONGEST_NAME]
+    if isinstance(reply, Real):
+        return [float(reply)]
+    if isinstance(reply, Mapping):
+        return _of_mapping(reply)
+    if isinstance(reply, list | tuple):
+        return _of_list(reply)
+    return None if reply is None else UNREADABLE
+
+
+def _of_list(reply: Sequence[Any]) -> Row:
+    if not reply:
+        return UNREADABLE
+    if all(each is None or isinstance(each, Real) for each in reply):
+        return [np.nan if each is None else float(each) for each in reply]
+    if all(pairs := [_label_and_score(each) for each in reply]):
+        return _keyed(list(filter(None, pairs)))
+    if len(reply) > 1 and isinstance(reply[0], list | tuple):
+        raise ValueError("it answers each input with a table, as a segmenter or a detector does")
+    # It is a ranking, a label with its scores, or one answer in a list.
+    return _row(next((each for each in reply if isinstance(each, str)), reply[0]))
+
+
+def _label_and_score(entry: Any) -> tuple[Any, Any] | None:
+    """Read one entry of a ranking, such as ["cat", 0.9] or {"label": "cat", "score": 0.9}."""
+    if isinstance(entry, Mapping):
+        scores = [value for key, value in entry.items() if _is_score_key(key)]
+        entry = [_label_in(entry), *scores[:1]]
+    elif not (isinstance(entry, list | tuple) and entry and isinstance(entry[0], str | Integral)):
+        return None
+    paired = len(entry) == 2 and entry[0] is not None and isinstance(entry[1], Real)
+    return (entry[0], entry[1]) if paired and not is_nested(entry[0]) else None
+
+
+def _of_mapping(reply: Mapping[Any, Any]) -> Row:
+    if not reply or _reports_failure(reply):
+        return UNREADABLE
+    scores = [value for key, value in reply.items() if _is_score_key(key)]
+    label, several = _label_in(reply), next(filter(is_nested, scores), None)
+    if isinstance(label, list) and isinstance(several, list) and len(label) == len(several) > 1:
+        return _keyed(list(zip(label, several, strict=True)))
+    numbers = all(isinstance(each, Real) for each in reply.values())
+    distribution = numbers and len(reply) > 1 and abs(sum(reply.values()) - 1) < 0.01
+    if distribution and not (scores and isinstance(label, Integral)):
+        return _keyed(list(reply.items()))
+    named = any(map(is_label_key, reply))
+    if isinstance(label, str) and named and is_refusal(label):
+        return _row(label)
+    if several is not None and ("logits" in reply or "probabilities" in reply or label is None):
+        return _row(several)
+    if named:
+        return _row(label)
+    others = [value for key, value in reply.items() if _is_other_key(key)]
+    if len(scores) == 1 and not others:
+        return _row(scores[0])
+    # A whole number above 1 beside one other number is a class, and no score.
+    numbered = isinstance(label, Integral) and int(label) > 1 and len(reply) <= 2
+    if others and numbers:
+        (key, value), *_ = reply.items()
+        lone = len(reply) == 1 and not str(key).isdigit()
+        lone = lone and (key in _VALUE_KEYS or isinstance(value, Integral))
+        if not (lone or numbered or (scores and label is not None)):
+            return _keyed(list(reply.items()))
+    return UNREADABLE if label is None else _row(label)
+
+
+def _label_in(record: Mapping[Any, Any]) -> Any:
+    """Return the field that is named as a label, or else the only one that could be a label."""
+    if named := [value for key, value in record.items() if is_label_key(key)]:
+        return named[0]
+    others = [value for key, value in record.items() if _is_other_key(key)]
+    if len(others) > 1:
+        others = [each for each in others if not isinstance(each, float)]
+    return others[0] if len(others) == 1 else None
+
+
+def _reports_failure(record: Mapping[Any, Any]) -> bool:
+    """Such a record may hold a default label too, which is not the model's answer."""
+    error, status = record.get("error"), record.get("status")
+    flagged = any(value is True and is_refusal(str(key)) for key, value in record.items())
+    failed = isinstance(status, str) and bool(status) and is_refusal(status)
+    return flagged or failed or (bool(error) and not isinstance(error, Real))
+
+
+def _keyed(pairs: Sequence[tuple[Any, Any]]) -> dict[str, float]:
+    return {str(name)[:_LONGEST_NAME]: float(score) for name, score in pairs}
+
+
+def _best(scores: Mapping[str, float]) -> str:
+    return max(scores, key=scores.__getitem__)
+
+
+def _is_score_key(key: Any) -> bool:
+    return bool(_SCORE_KEY.fullmatch(_snake_case(key)))
+
+
+def _is_other_key(key: Any) -> bool:
+    return not (_is_score_key(key) or _STATUS_KEY.fullmatch(_snake_case(key)))
+
+
+def _snake_case(key: Any) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[ -]", "_", str(key)[:_LONGEST_NAME]).lower()
