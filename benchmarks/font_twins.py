@@ -11,7 +11,7 @@ from harness import describe_machine, report
 from ownmark.datasets import captures, edits
 from ownmark.media.fonts.outlines import portrait
 from ownmark.media.pdf.typesetting import typeset
-from ownmark.schemes.font import blind, deformation, informed, record
+from ownmark.schemes.font import blind, deformation, record, scanning
 from ownmark.schemes.font.deformation import EM, KNOTS, SIDE, blend
 from ownmark.schemes.font.search import Library
 from ownmark.schemes.font.weights import shipped
@@ -65,7 +65,7 @@ def psnr(sample, page):
 def read(sample, picture):
     """The share of bits that are right, and the bits of evidence in each glyph."""
     library = Library([sample.glyphs.index], lambda _: sample.glyphs.layout)
-    reading = informed.read(library, picture.astype(np.float32))[0][0]
+    reading = scanning.scan(library, picture.astype(np.float32)).pages[0][0]
     signs = np.array([2 * sample.bits[slot] - 1 for slot in reading.slots.tolist()])
     evidence = -float(score_bound(signs, reading.scores)) / np.log10(2) / len(signs)
     return f"{(signs * reading.scores > 0).mean():.1%}/{evidence:.2f}"

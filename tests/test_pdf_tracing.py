@@ -148,7 +148,7 @@ def test_text_that_stands_in_many_places_is_tried_in_each(copied, tmp_path):
     assert finding.scores["candidates"] >= 13 * 6
 
 
-def test_the_blind_reader_opens_no_original(board, copied):
+def test_the_blind_reader_needs_no_original(board, copied):
     for sealed in copied.path.rglob("*.sealed"):
         sealed.unlink()
     page = board.page("flo", 1, 144)
@@ -195,7 +195,7 @@ def test_tuning_learns_a_printer_and_never_judges_the_copy_it_saw(board, copied,
         copied.tune(board.source)
 
 
-def test_a_copy_is_not_marked_again_unless_forced(board, copied, tmp_path):
+def test_a_copy_is_not_marked_again(board, copied, tmp_path):
     with pikepdf.open(board.copies["bob"].output) as pdf:
         pdf.save(tmp_path / "resaved.pdf", linearize=True)
     for source in (board.copies["bob"].output, tmp_path / "resaved.pdf"):

@@ -1,78 +1,60 @@
-"""Read pictures of a document, and decide."""
+"""Decide whose copies the pages of a suspect hold."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from math import log2
+from math import log10
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ownmark.errors import LedgerError
+from ownmark.media.brightness import Plane
 from ownmark.registry.records import Draw, Issue
-from ownmark.schemes.font import blind, informed
-from ownmark.schemes.font.bits import LINE, PAGE_SHIFT, Code, Slots
+from ownmark.schemes.font import blind, informed, record
+from ownmark.schemes.font.bits import LINE, PAGE_SHIFT, Code
+from ownmark.schemes.font.coverage import Coverage
 from ownmark.schemes.font.informed import Reading, Scores
 from ownmark.schemes.font.preparing import MIN_GLYPHS
-from ownmark.schemes.font.search import Library
+from ownmark.schemes.font.text_blocks import text_blocks
 from ownmark.schemes.font.weights import shipped
 from ownmark.significance import Rule, nc, score_bound
 from ownmark.verifiers.findings import Finding, Match, Tested, Verdict
+from ownmark.verifiers.page_doubts import ILLEGIBLE, page_doubts
+from ownmark.verifiers.page_reading import Seen as Seen
+from ownmark.verifiers.page_reading import look as look
+from ownmark.verifiers.page_reading import trials as trials
 from ownmark.verifiers.pages import Pages
 from ownmark.verifiers.shelf import Shelf
 
-READABLE_AREA = 100**2
-"""In fewer pixels, finding no page says nothing."""
-
-_ENOUGH_GLYPHS, _ENOUGH_OF_ONE = 20_000, 500  # to name ten copies that were mixed, or one
-_BLIND_GLYPHS, _BLIND_PAGES = 2000, 4
+_BLIND_GLYPHS = 2000
 _SCORED = 32  # of a document's copies, those that agree best
-_ROOM = 1.25  # a reading clears a suspect only if it is worth this many accusations
+_HOLDS = -3  # Once a copy is named, this corrected bound shows that a page holds it.
 
 
 @dataclass(frozen=True)
 class Hit:
+    """How well one reading, or several together, agree with one copy."""
+
     bound: float  # corrected
     draw: Draw
     document: int
     page: int
     signs: NDArray[np.int8]
     scores: Scores
-    readings: Sequence[Reading] = ()
+    readings: Sequence[Reading] = ()  # that the bound rests on
+    pictures: Sequence[int] = ()  # of the suspect
+    held: Sequence[Reading] = ()  # of a match: those that hold the copy, the strongest first
+    share: float | None = None
 
 
 @dataclass(frozen=True)
 class Examination:
     finding: Finding
     copies: int
-    hits: list[Hit] = field(default_factory=list)  # of the matches
+    hits: list[Hit] = field(default_factory=list)  # one for each match
     readings: Sequence[Reading] = ()  # what was found, whether or not it matched
-
-
-@dataclass(frozen=True)
-class Seen:
-    """What a suspect shows of the ledger's documents. No copy's bits went into it."""
-
-    suspect: Pages  # without its pictures
-    pages: list[list[Reading]]
-    areas: list[int]
-
-
-def look(library: Library, suspect: Pages) -> Seen:
-    return Seen(replace(suspect, pictures=()), *read(library, suspect))
-
-
-def read(library: Library, suspect: Pages) -> tuple[list[list[Reading]], list[int]]:
-    """Each page's readings; and the area of each picture that was looked at."""
-    pages: list[list[Reading]] = []
-    areas: list[int] = []
-    enough = _ENOUGH_OF_ONE if suspect.intact else _ENOUGH_GLYPHS
-    for number, picture in suspect.pictures:
-        for places in informed.read(library, picture, None if len(areas) < suspect.thorough else 2):
-            pages.append([replace(each, picture=number) for each in places])
-        areas.append(picture.size)
-        if sum(len(page[0].slots) for page in pages) >= enough:
-            break
-    return pages, areas
 
 
 def examine(shelf: Shelf, suspect: Pages, alpha: float) -> Examination:
@@ -80,21 +62,15 @@ def examine(shelf: Shelf, suspect: Pages, alpha: float) -> Examination:
 
 
 def judge(shelf: Shelf, seen: Seen, alpha: float, schemes: int = 1) -> Examination:
-    """`schemes` counts the kinds of mark that this suspect is tested for, which share alpha."""
-    suspect, pages, areas = seen.suspect, seen.pages, seen.areas
-    tried = trials(pages)
+    """`schemes` counts the tests that are made of this suspect, which share alpha."""
+    tried = trials(seen.pages)
     # Every copy of every document is counted, though the page was found without their bits.
     rule = Rule(alpha, schemes * shelf.copies * max(map(len, tried.values()), default=1))
-    hits = [
-        replace(hit, page=readings[0].page, readings=readings)
-        for document, each in tried.items()
-        for readings in each
-        for hit in _closest(shelf, document, *informed.summed(readings), rule)
-    ]
-    examination = _decide(shelf, suspect, len(areas), rule, hits)
-    finding, found = examination.finding, [page[0] for page in pages]
-    if finding.verdict is Verdict.NO_MATCH and (doubt := _doubt(found, rule, max(areas))):
-        finding = finding.doubted(doubt)
+    hits = [hit for each in tried.values() for one in each for hit in _closest(shelf, one, rule)]
+    named = [_located(shelf, seen, each) for each in _by_named_copy(hits, rule)]
+    doubts = dict.fromkeys(seen.pictures) | page_doubts(seen, rule)
+    examination = _decide(shelf, seen.suspect, rule, hits, named, doubts)
+    finding, found = examination.finding, [places[0] for places in seen.pages]
     if found and not finding.matches:
         scores = {**finding.scores, "page": found[0].page + 1}
         finding = replace(finding, name=shelf.records[found[0].document].name, scores=scores)
@@ -103,55 +79,107 @@ def judge(shelf: Shelf, seen: Seen, alpha: float, schemes: int = 1) -> Examinati
     return replace(examination, finding=finding, readings=found)
 
 
-def examine_blindly(shelf: Shelf, suspect: Pages, alpha: float) -> Examination:
-    """No sealed document is opened, so the picture may be any page of any of them."""
-    pages: list[blind.Page] = []
-    seen = 0
-    for _, picture in suspect.pictures:
-        pages += [page for page in blind.cut(picture) if len(page.slots) >= MIN_GLYPHS]
-        seen += 1
-        if len(pages) >= _BLIND_PAGES:
-            break
+def examine_blindly(shelf: Shelf, suspect: Pages, alpha: float, schemes: int = 1) -> Examination:
+    """No sealed document takes part in the bound, so a picture may be any page of any of them."""
     lengths = [shelf.pages(document) for document in range(len(shelf.records))]
     places = sum(len(shelf.draws(document)) * count for document, count in enumerate(lengths))
-    rule = Rule(alpha, max(places * len(blind.LINE_SHIFTS) * len(pages), 1))
-    hits = [hit for page in pages for hit in _blind_hits(shelf, page, lengths, rule)]
-    examination = _decide(shelf, suspect, seen, rule, hits)
+    ways = len(blind.LINE_SHIFTS) * blind.TURNS * suspect.count
+    rule = Rule(alpha, max(schemes * places * ways, 1))
+    hits: list[Hit] = []
+    doubts: dict[int, str | None] = {}
+    for number, picture in suspect.pictures:
+        pages = [page for page in blind.cut(picture) if len(page.slots) >= MIN_GLYPHS]
+        own = [hit for page in pages for hit in _blind_hits(shelf, page, lengths, rule)]
+        for hit in _worth_keeping(own, rule):
+            share = _share_if_known(shelf, picture, hit) if rule.accuses(hit.bound) else None
+            hits.append(replace(hit, pictures=[number], share=share))
+        doubts[number] = _blind_doubt(picture, pages)
+        if suspect.intact and any(rule.accuses(hit.bound) for hit in own):
+            break
+    if not hits:
+        few = f"The blind reader needs a whole page, and found fewer than {MIN_GLYPHS} characters."
+        doubts = dict.fromkeys(doubts, few)
+    named = []
+    for each in _by_named_copy(hits, rule):
+        shares = [hit.share for hit in each if hit.share is not None]
+        share = round(float(np.mean(shares)), 2) if shares else None
+        named.append(replace(each[0], pictures=[hit.pictures[0] for hit in each], share=share))
+    examination = _decide(shelf, suspect, rule, hits, named, doubts)
     finding = examination.finding
-    if not pages:
-        finding = finding.doubted(
-            f"The blind reader needs a whole page, and found fewer than {MIN_GLYPHS} characters."
-        )
-    elif finding.verdict is Verdict.NO_MATCH and seen < suspect.count:
-        finding = finding.doubted(f"The {seen} pages that were read blind show no mark.")
-    elif finding.verdict is Verdict.NO_MATCH:
+    if finding.verdict is Verdict.NO_MATCH:
         finding = finding.noted("The blind reader needs a whole, flat page. Try without --blind.")
+    elif any(match.share is None for match in finding.matches):
+        finding = finding.noted("Its words could not be compared with the sealed document's.")
     return replace(examination, finding=finding)
 
 
-def trials(pages: list[list[Reading]]) -> dict[int, list[list[Reading]]]:
-    """By document: each place that a page may be, and then all the pages together."""
-    tried: dict[int, list[list[Reading]]] = defaultdict(list)
-    together: dict[int, list[Reading]] = defaultdict(list)
-    for places in pages:
-        for reading in places:
-            tried[reading.document].append([reading])
-        for document, first in {each.document: each for each in reversed(places)}.items():
-            together[document].append(first)
-    for document, readings in together.items():
-        tried[document] += [readings] * (len(readings) > 1)
-    return tried
-
-
-def _closest(shelf: Shelf, document: int, slots: Slots, scores: Scores, rule: Rule) -> list[Hit]:
-    code, draws = Code(slots), shelf.draws(document)
+def _closest(shelf: Shelf, readings: list[Reading], rule: Rule) -> list[Hit]:
+    (slots, scores), first = informed.summed(readings), readings[0]
+    code, draws = Code(slots), shelf.draws(first.document)
     signs = np.array([code.signs(key, draw.patterns) for draw, key in draws])
     rows = np.argsort(-np.einsum("cb,b->c", signs, scores))[:_SCORED]
     bounds = rule.corrected(score_bound(signs[rows], scores)).tolist()
-    return [
-        Hit(bound, draws[row][0], document, 0, signs[row], scores)
-        for bound, row in zip(bounds, rows, strict=True)
-    ]
+    pictures = [each.picture for each in readings]
+    return _worth_keeping(
+        [
+            Hit(bound, draws[row][0], first.document, first.page, own, scores, readings, pictures)
+            for bound, row, own in zip(bounds, rows, map(np.copy, signs[rows]), strict=True)
+        ],
+        rule,
+    )
+
+
+def _worth_keeping(hits: list[Hit], rule: Rule) -> list[Hit]:
+    hits = sorted(hits, key=lambda hit: hit.bound)
+    return hits[:1] + [hit for hit in hits[1:] if _holds(hit, rule)]
+
+
+def _holds(hit: Hit, rule: Rule) -> bool:
+    return hit.bound <= max(_HOLDS, log10(rule.alpha))
+
+
+def _by_named_copy(hits: list[Hit], rule: Rule) -> list[list[Hit]]:
+    """Return the hits of each copy that is named, the strongest first."""
+    copies: dict[str, list[Hit]] = defaultdict(list)
+    for hit in sorted(hits, key=lambda hit: hit.bound):
+        if _holds(hit, rule):
+            copies[hit.draw.copy_id].append(hit)
+    return [each for each in copies.values() if rule.accuses(each[0].bound)]
+
+
+def _located(shelf: Shelf, seen: Seen, hits: list[Hit]) -> Hit:
+    """Return a copy's strongest hit, with the pages that hold the copy and their scores alone."""
+    best = hits[0]
+    held = [hit.readings[0] for hit in hits if len(hit.readings) == 1] or list(best.readings)
+    slots, scores = informed.summed(held)
+    signs = Code(slots).signs(best.draw.key(shelf.key), best.draw.patterns)
+    pictures = {each.picture for each in held}
+    located = replace(best, page=held[0].page, held=held, pictures=sorted(pictures))
+    return replace(located, signs=signs, scores=scores, share=_share(seen, best.document, pictures))
+
+
+def _share(seen: Seen, document: int, pictures: set[int]) -> float:
+    """Return how much of the text in these pictures is the document's own."""
+    own = sum(
+        max((each.characters for each in places if each.document == document), default=0)
+        for places in seen.pages
+        if places[0].picture in pictures
+    )
+    return round(min(own / max(sum(seen.pictures[n].characters for n in pictures), 1), 1), 2)
+
+
+def _share_if_known(shelf: Shelf, picture: Plane, hit: Hit) -> float | None:
+    """A mark can be moved onto other words, which only the sealed document can tell."""
+    with suppress(LedgerError):
+        return _share(look(shelf.library, Pages("", [(0, picture)], 1)), hit.document, {0})
+    return None
+
+
+def _blind_doubt(picture: Plane, pages: list[blind.Page]) -> str | None:
+    if pages and (fault := pages[0].fault):
+        return f"The blind reader needs a whole, flat page, and {fault}. Try without --blind."
+    legible = all(block.legible for block in text_blocks(picture, Coverage()))
+    return None if legible else ILLEGIBLE
 
 
 def _blind_hits(shelf: Shelf, page: blind.Page, lengths: list[int], rule: Rule) -> Iterator[Hit]:
@@ -179,54 +207,66 @@ def _blind_hits(shelf: Shelf, page: blind.Page, lengths: list[int], rule: Rule) 
                 break
 
 
-def _decide(shelf: Shelf, suspect: Pages, seen: int, rule: Rule, hits: list[Hit]) -> Examination:
-    finding = Finding(suspect.label, Verdict.NO_MATCH, rule.alpha)
-    tested = tuple(Tested(suspect.part(number), ("font",)) for number in range(suspect.count))
-    finding = replace(finding, scores={"candidates": rule.candidates}, tested=tested)
-    if not hits:
-        return Examination(finding, shelf.copies)
-    hits = sorted(hits, key=lambda hit: hit.bound)
-    best = hits[0]
-    scores = {
-        "glyphs": int(np.count_nonzero(best.scores)),
-        "nc": round(nc(best.signs, best.scores), 4),
-    }
-    finding = replace(
-        finding, scheme="font", log10_p=best.bound, scores={**finding.scores, **scores}
-    )
-    named: dict[str, tuple[Hit, list[Issue]]] = {}
-    for hit in hits:
-        if rule.accuses(hit.bound) and hit.draw.copy_id not in named:
-            named[hit.draw.copy_id] = hit, shelf.ledger.find(Issue, copy_id=hit.draw.copy_id)
-    issued = [(hit, issues[0]) for hit, issues in named.values() if issues]
-    if named and not issued:
-        reason = f"It reads as copy {best.draw.copy_id} would, but that copy was never issued."
-        return Examination(finding.doubted(reason), shelf.copies)
-    if not issued:
-        return Examination(finding, shelf.copies)
-    best = issued[0][0]
-    finding = replace(
-        finding,
-        verdict=Verdict.MATCH,
-        name=best.draw.name,
-        matches=tuple(Match(i.recipient, i.copy_id, hit.bound, i.origin) for hit, i in issued),
-        scores={**finding.scores, "page": best.page + 1},
-    )
-    if seen < suspect.count and not suspect.intact:
-        finding = finding.noted(
-            f"{seen} of its {suspect.count} pages were read. The others may be from other copies."
-        )
-    return Examination(finding, shelf.copies, [hit for hit, _ in issued])
+def _decide(
+    shelf: Shelf,
+    suspect: Pages,
+    rule: Rule,
+    hits: list[Hit],
+    named: list[Hit],
+    doubts: Mapping[int, str | None],
+) -> Examination:
+    """`doubts` has an entry for each picture that was read."""
+    doubts, issued = dict(doubts), []
+    for hit in named:
+        if issues := shelf.ledger.find(Issue, copy_id=hit.draw.copy_id):
+            issued.append((hit, issues[0]))
+        else:
+            never = f"It reads as copy {hit.draw.copy_id} would, but that copy was never issued."
+            doubts |= dict.fromkeys(hit.pictures, never)
+    doubts |= {number: None for hit, _ in issued for number in hit.pictures}
+    whole_file = suspect.intact and len(issued) > 0
+    tested = tuple(_tested(suspect, n, doubts, whole_file) for n in range(suspect.count))
+    finding = Finding(suspect.label, Verdict.NO_MATCH, rule.alpha, tested=tested)
+    scores: dict[str, float] = {"candidates": rule.candidates}
+    if hits:
+        best = issued[0][0] if issued else min(hits, key=lambda hit: hit.bound)
+        scores |= _scores(best)
+        finding = replace(finding, scheme="font", log10_p=best.bound)
+    if issued:
+        matches = tuple(_match(suspect, hit, issue) for hit, issue in issued)
+        if whole_file:
+            matches = (replace(matches[0], part=suspect.part(*range(suspect.count))), *matches[1:])
+        finding = replace(finding, verdict=Verdict.MATCH, name=matches[0].name, matches=matches)
+        scores |= matches[0].scores
+    elif reason := next((each.doubt for each in tested if each.doubt), None):
+        part = suspect.part(*(n for n, each in enumerate(tested) if each.doubt == reason))
+        lead = f"{part.capitalize()} cannot be cleared. " if suspect.count > 1 else ""
+        finding = finding.doubted(lead + reason)
+    return Examination(replace(finding, scores=scores), shelf.copies, [hit for hit, _ in issued])
 
 
-def _doubt(found: Sequence[Reading], rule: Rule, area: int) -> str | None:
-    """Why finding nobody would say nothing."""
-    if not found:
-        small = "It is too small to read. A page is found from about 100x100 pixels of text."
-        return small if area < READABLE_AREA else None
-    glyphs, worth = sum(len(each.slots) for each in found), sum(r.worth.sum() for r in found)
-    if worth < _ROOM * log2(rule.candidates / rule.alpha):
-        return f"Its {glyphs} marked glyphs are too few or too unclear to name a recipient."
-    if any(each.twinned for each in found):
-        return "It shows twin fonts, but too little of any one copy's mark to name a recipient."
-    return None
+def _tested(
+    suspect: Pages, number: int, doubts: Mapping[int, str | None], whole_file: bool
+) -> Tested:
+    part, fault = suspect.part(number), suspect.faults.get(number)
+    if number in doubts:
+        return Tested(part, ("font",), doubt=doubts[number] or fault)
+    if whole_file:
+        return Tested(part, skipped="The file is an issued copy, byte for byte.")
+    return Tested(part, doubt=fault or "It was not read.")
+
+
+def _scores(hit: Hit) -> dict[str, float]:
+    return {"glyphs": int(np.count_nonzero(hit.scores)), "nc": round(nc(hit.signs, hit.scores), 4)}
+
+
+def _match(suspect: Pages, hit: Hit, issue: Issue) -> Match:
+    region = None
+    if hit.held and not suspect.unit:
+        matrices = np.concatenate([each.matrices for each in hit.held])
+        em, origins = np.median(record.ems_of(matrices)), matrices[:, 2]
+        box = np.array([origins.min(0) - em, origins.max(0) + em]).clip(0, hit.held[0].size)
+        region = tuple(np.rint(box * suspect.reduction).astype(int).ravel().tolist())
+    part = suspect.part(*hit.pictures)
+    scores = {"page": hit.page + 1, **_scores(hit)}
+    return Match.of(issue, hit.bound, part=part, region=region, share=hit.share, scores=scores)

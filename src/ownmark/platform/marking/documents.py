@@ -17,12 +17,14 @@ from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
 from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs, printing
+from ownmark.platform.marking.earlier import copies_in_pdf_pictures
 from ownmark.platform.marking.handover import Handover
-from ownmark.platform.marking.tickets import Ticket, already_marked, at_a_time
+from ownmark.platform.marking.tickets import Ticket, at_a_time
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
 from ownmark.registry.records import Patterns
 from ownmark.schemes.font import record
+from ownmark.schemes.font.deformation import twins
 from ownmark.schemes.font.preparing import Marks, prepare
 from ownmark.verifiers.documents import judge
 from ownmark.verifiers.shelf import Shelf
@@ -50,15 +52,20 @@ def mark_document(
 
     ledger, key, digest = handover.ledger, home.key(), hashlib.sha256(content).hexdigest()
     where = {"name": name, "source": digest, "scheme": "font"}
-    recorded = bool(ledger.count(Patterns, **where))
-    if not order.from_copy and (whose := _earlier_mark(handover, content, password, recorded)):
-        raise already_marked(origin, whose)
-    prepared = [] if recorded else crew.call(prepare, content, origin, password)
-    manifest, drawn = draws.draw(
+    recorded = ledger.find(Patterns, **where)
+    packed = _master(handover, recorded[-1]) if recorded else b""
+    earlier = record.unpacked(Marks, packed).earlier if recorded else None
+    if earlier is None:
+        earlier = _earlier_copies(handover, content, password)
+        earlier += copies_in_pdf_pictures(handover, content, password)
+    handover.check_earlier(earlier)
+    prepared = [] if recorded else crew.call(prepare, content, origin, password, twins, earlier)
+    _, drawn = draws.draw(
         key, ledger, name, "font", digest, list(places), lambda _: prepared, tsa=order.tsa
     )
     patterns = next(p for p in ledger.find(Patterns, **where) if p.digest == drawn[0].patterns)
-    packed = draws.unseal(key, ledger, patterns, record.unpacked(record.Manifest, manifest).master)
+    if [patterns] != recorded[-1:]:
+        packed = _master(handover, patterns)
     marks = record.unpacked(Marks, packed)
     for note in _told(marks):
         progress.note(note)
@@ -72,29 +79,33 @@ def mark_document(
         parts = crew.each(work, tickets, scratch, at_a_time(len(packed)))
         for result in handover.deliver(run, parts, len(tickets)):
             if isinstance(result, Copy):
-                result = replace(result, pages=marks.shares, notes=marks.notes)
+                result = replace(result, pages=marks.shares, notes=[*marks.notes, *result.notes])
             yield result
 
 
-def _earlier_mark(
-    handover: Handover, content: bytes, password: str | None, recorded: bool
-) -> str | None:
-    """Whose copy a source already is, if anybody's. Far laxer than an accusation."""
+def _master(handover: Handover, patterns: Patterns) -> bytes:
+    unseal = partial(draws.unseal, handover.home.key(), handover.ledger, patterns)
+    return unseal(record.unpacked(record.Manifest, unseal()).master)
+
+
+def _earlier_copies(handover: Handover, content: bytes, password: str | None) -> list[str]:
+    """Return the copies that a source holds, by a test that is far laxer than an accusation."""
     home, order = handover.home, handover.order
-    if issues := handover.ledger.listed(sha256=hashlib.sha256(content).hexdigest()):
-        return f"It is the copy issued to {issues[0].recipient}."
+    copies = [e.copy_id for e in handover.ledger.listed(sha256=hashlib.sha256(content).hexdigest())]
+    if copies and not order.from_copy:
+        return copies
     batch = order.batch
     shelf = batch.shelf if batch else Shelf.open(home.key(), handover.ledger, None, home.kept)
-    if recorded or not shelf.copies:
-        return None
-    suspect = content, handover.origin, password
+    if not shelf.copies:
+        return copies
+    source = content, handover.origin, password
     if batch:
         library = batch.once("library", lambda: order.crew.share(shelf.portable()))
-        seen = order.crew.call(printing.glance, library, *suspect)
+        seen = order.crew.call(printing.search_source, library, *source)
     else:
-        seen = printing.glance(shelf.library, *suspect)
-    finding = judge(shelf, seen, _EARLIER_ALPHA).finding
-    return finding.headline if finding.matches else None
+        seen = printing.search_source(shelf.library, *source)
+    matches = judge(shelf, seen, _EARLIER_ALPHA).finding.matches if seen else ()
+    return copies + [each.copy for each in matches]
 
 
 def _told(marks: Marks) -> Iterator[str]:

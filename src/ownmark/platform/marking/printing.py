@@ -1,8 +1,6 @@
 """The heavy work on a document, in this process or in a worker."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
 from math import log10
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from ownmark.errors import OutputError, RefusedError
 from ownmark.media import forms
 from ownmark.media.pdf import opening
 from ownmark.media.pdf.master import Master, press_for
+from ownmark.media.pdf.screening import pages_that_may_hold_twins
 from ownmark.media.pdf.typesetting import typeset
 from ownmark.media.sources import File
 from ownmark.platform.marking.tickets import Made, Ticket, Unmade, attempted
@@ -21,8 +20,6 @@ from ownmark.schemes.font.preparing import Marks
 from ownmark.schemes.font.search import Library
 from ownmark.verifiers import documents, pages
 
-_EARLIER_PAGES = 2
-
 
 def markable(
     content: bytes, label: str, password: str | None, font: File | str | None
@@ -30,17 +27,19 @@ def markable(
     """The PDF to mark, and the password if it needs one."""
     if forms.is_plain_text(content, label):
         content = typeset(content, label, str(font.path) if isinstance(font, File) else font)
-    password = opening.password_needed(content, label, password)
+    return content, opening.checked(content, label, password, markable=True)
+
+
+def search_source(
+    library: Library, content: bytes, label: str, password: str | None
+) -> documents.Seen | None:
+    """Read the pages of a source that could hold a copy, if there are any."""
     with opening.opened(content, label, password) as pdf:
-        opening.check_limits(pdf, label)
-        opening.check_markable(pdf, content, label)
-    return content, password
-
-
-def glance(library: Library, content: bytes, label: str, password: str | None) -> documents.Seen:
-    with pages.of_pdf(content, label, password) as suspect:
-        first = replace(suspect, pictures=islice(suspect.pictures, _EARLIER_PAGES), thorough=0)
-        return documents.look(library, first)
+        numbers = list(pages_that_may_hold_twins(pdf))
+    if not numbers:
+        return None
+    with pages.of_pdf(content, label, password, only=numbers) as suspect:
+        return documents.look(library, suspect)
 
 
 def copies(
@@ -66,7 +65,7 @@ def copies(
             raise OutputError(f"{staged} cannot be written: {error.strerror}.") from error
         if saved is None or (saved != bits).any():
             raise RefusedError("the mark does not read back from the saved file.")
-        return Made(ticket.draw, File(staged), ticket.output, quality)
+        return Made(ticket.draw, File(staged), ticket.output, quality, notes=press.notes)
 
     with press_for(master, label, password) as press:
         yield from attempted(make, tickets)

@@ -48,10 +48,3 @@ def attempted(make: Callable[[Ticket], Made], tickets: Iterable[Ticket]) -> Iter
 def at_a_time(size: int) -> int:
     """How many copies of a source of this size a worker makes before any is handed over."""
     return max(min(_MOST_BYTES // (size + 1), _MOST_COPIES), 1)
-
-
-def already_marked(source: str, whose: str) -> RefusedError:
-    return RefusedError(
-        f"{source} is already marked. {whose} A leak of a copy made from it would name "
-        "that recipient too. Mark the unmarked source, or use --from-copy."
-    )

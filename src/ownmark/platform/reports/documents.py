@@ -1,5 +1,7 @@
 """The reports on a document. Only the owner's shows the page or the suspect."""
 
+import base64
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -27,23 +29,42 @@ _GRADES = (
 )
 
 
-def in_clear(finding: Finding, shelf: Shelf, examination: Examination, **shown: Any) -> str:
-    hits = examination.hits
+def in_clear(finding: Finding, shelf: Shelf, examination: Examination) -> str:
+    return _report(finding, shelf, examination, private=False)
+
+
+def for_owner(finding: Finding, shelf: Shelf, examination: Examination) -> str:
+    return _report(finding, shelf, examination, private=True)
+
+
+def _report(finding: Finding, shelf: Shelf, examination: Examination, private: bool) -> str:
+    """Each match gets a section, with its own page against its own copy."""
+    hits = {hit.draw.copy_id: hit for hit in reversed(examination.hits)}
+    sections = [
+        {
+            "match": match,
+            "agreeing": int((hit.signs * hit.scores > 0).sum()),
+            "shown": _shown(shelf, hit.held, hit) if private and hit.held else None,
+        }
+        for match in {each.copy: each for each in reversed(finding.matches)}.values()
+        if (hit := hits.get(match.copy))
+    ][::-1]
+    found = examination.readings
     return page(
         "document",
         finding,
         shelf.ledger,
         copies=examination.copies,
         documents=len(shelf.records),
-        agreeing=int((hits[0].signs * hits[0].scores > 0).sum()) if hits else None,
-        private=bool(examination.readings),
-        shown=shown,
+        sections=sections,
+        unmatched=_shown(shelf, found, None) if private and found and not sections else None,
+        private=private,
+        has_page=bool(found),
     )
 
 
-def for_owner(finding: Finding, shelf: Shelf, examination: Examination) -> str:
-    hit = examination.hits[0] if examination.hits else None
-    reading = (hit.readings if hit else examination.readings)[0]
+def _shown(shelf: Shelf, readings: Sequence[Reading], hit: Hit | None) -> dict[str, Any]:
+    reading = readings[0]
     packed = shelf.master(reading.document)
     content = record.unpacked(Marks, packed).plain or record.unpacked(Master, packed).pdf
     with pages_of(content, "The original") as pages:
@@ -52,17 +73,15 @@ def for_owner(finding: Finding, shelf: Shelf, examination: Examination) -> str:
     quads = _quads(shelf, reading)
     corners = quads.reshape(-1, 2)
     low, high = corners.min(0) - _MARGIN, corners.max(0) + _MARGIN
-    return in_clear(
-        finding,
-        shelf,
-        examination,
-        page=inline(picture),
-        size=size.round(2).tolist(),
-        outline=_path(cv2.convexHull(corners.astype(np.float32)).reshape(1, -1, 2)),
-        close_up=" ".join(f"{v:.1f}" for v in (*low, *(high - low))),
-        suspect=inline(reading.preview),
-        grades=_graded(shelf, hit, reading, quads) if hit else [],
-    )
+    return {
+        "number": reading.page + 1,
+        "page": inline(picture),
+        "size": size.round(2).tolist(),
+        "outline": _path(cv2.convexHull(corners.astype(np.float32)).reshape(1, -1, 2)),
+        "close_up": " ".join(f"{v:.1f}" for v in (*low, *(high - low))),
+        "suspect": base64.b64encode(reading.preview).decode(),
+        "grades": _graded(shelf, hit, reading, quads) if hit else [],
+    }
 
 
 def _quads(shelf: Shelf, reading: Reading) -> NDArray[np.float64]:

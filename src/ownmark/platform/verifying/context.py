@@ -92,7 +92,7 @@ class VerifyContext:
         from ownmark.verifiers import documents
 
         assert self.shelf
-        return documents.examine_blindly(self.shelf, pages, self.inquiry.alpha / tests)
+        return documents.examine_blindly(self.shelf, pages, self.inquiry.alpha, tests)
 
     def _judge_text(self, text: "Text", tests: int) -> "documents.Examination":
         from ownmark.verifiers import documents

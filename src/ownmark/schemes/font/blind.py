@@ -19,7 +19,11 @@ from ownmark.schemes.font.weights import Network
 LINE_SHIFTS = (0, -1, 1, -2, 2)
 """A header that is missed, or a rule taken for text, moves the count of lines."""
 
+TURNS = 4
+"""The most ways up that one picture is read."""
+
 _MOST_ODDS, _BATCH = 4, 256
+_LEAST_EM, _MOST_BEND = 12, 0.15
 _MISCUT = 0.004  # the chance at each glyph that the count of its line goes wrong
 
 
@@ -31,6 +35,7 @@ class Page:
     slots: Slots
     centres: NDArray[np.float64]  # in the picture
     across: NDArray[np.float64]  # the direction of its lines there
+    fault: str | None  # why a copy that looked like this could be missed
 
     def odds(self, decoder: Network) -> NDArray[np.float64]:
         """The log odds that each one's bit is 1."""
@@ -45,7 +50,7 @@ class Page:
 
 def cut(brightness: Plane) -> Iterator[Page]:
     """Each way up that looks right, the likeliest first. Chinese looks much the same inverted."""
-    tried = list(islice(views(brightness), 4))
+    tried = list(islice(views(brightness), TURNS))
     merits = [float(np.mean(each.cuts.sureness**4)) for each in tried]
     for view, merit in zip(tried, merits, strict=True):
         if merit > 0.75 * max(merits) and len((view := _levelled(view.whole)).cuts) > 1:
@@ -60,7 +65,21 @@ def _page(view: View) -> Page:
     cells = framed(view.picture(em), (cuts.centres + 0.5) * factor - 0.5, ems * factor)
     spans = cuts.centres[:, :1] + cuts.sizes[:, :1] * (-0.5, 0.5)
     slots, angle = bits.slots_of(spans, cuts.baselines, ems), np.radians(view.degrees)
-    return Page(cells, slots, view.in_picture(cuts.centres), np.r_[np.cos(angle), np.sin(angle)])
+    centres, across = view.in_picture(cuts.centres), np.r_[np.cos(angle), np.sin(angle)]
+    return Page(cells, slots, centres, across, _fault(view, slots, centres))
+
+
+def _fault(view: View, slots: Slots, centres: NDArray[np.float64]) -> str | None:
+    if view.em < _LEAST_EM:
+        return "its text is too small"
+    margins = np.minimum(centres, view.brightness.shape[::-1] - centres)
+    if (margins.min(1) < 1.5 * view.em).sum() >= 8:
+        return "its text runs up to the edge"
+    lines = np.unique(slots // LINE, return_inverse=True)[1]
+    levels = np.bincount(lines, view.cuts.baselines) / np.bincount(lines)
+    if np.median(np.abs(view.cuts.baselines - levels[lines])) > _MOST_BEND * cutting.EM:
+        return "its lines are not straight"
+    return None
 
 
 def framed(brightness: Plane, centres: NDArray[np.floating], ems: NDArray[np.floating]) -> Plane:

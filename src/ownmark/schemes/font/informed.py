@@ -1,24 +1,25 @@
-"""The informed reader: find the page, lay it over the picture, and score each glyph."""
+"""The informed reader: score each glyph of a page that is laid over the picture."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from ownmark.media.brightness import Plane, Size, reduced, shrunk
-from ownmark.media.images import as_bytes
+from ownmark.media.brightness import Size
 from ownmark.schemes.font import fitting, record
 from ownmark.schemes.font.bits import NO_BIT, Slots
-from ownmark.schemes.font.placing import Placement, placements
+from ownmark.schemes.font.placing import Placement
 from ownmark.schemes.font.search import Library, Rows
-from ownmark.schemes.font.views import View, views
+from ownmark.schemes.font.views import View
 
 Scores = NDArray[np.float64]
 
 _MISREAD = 0.002  # the chance that a glyph is not what the fit takes it for
-_LEAST_GLYPHS, _PREVIEW_SIDE = 8, 520
+_LEAST_GLYPHS = 8
+_STRETCH, _STRETCH_ODDS = 31, 30  # glyphs in a row, and the log odds that show them to be twins
 _NOISES = np.array(list(product([0, 0.6, 0.8, 1], np.geomspace(0.4, 25, 13), [0.01, 0.04, 0.12])))
 """How large d is in this picture; and its variance, as a factor and a floor."""
 
@@ -32,25 +33,13 @@ class Reading:
     glyphs: Rows  # counted within the document
     slots: Slots
     scores: Scores  # the log odds that each one's bit is 1
-    worth: Scores  # the bits that each would tell, were this a copy
+    worth: float  # the bits that they would tell, were this a copy
     twinned: bool  # whether its glyphs are twins at all, rather than the source's
     size: Size  # of the picture
-    preview: NDArray[np.uint8]
-    matrices: NDArray[np.float64]  # from each glyph's em to the picture
+    matrices: NDArray[np.float32]  # from each glyph's em to the picture
+    characters: int  # how many of the picture's characters are this page's
     picture: int = 0  # which of the suspect's pages that is
-
-
-def read(library: Library, brightness: Plane, ways: int | None = None) -> list[list[Reading]]:
-    """For each page in the picture, its reading at every place where the same text stands.
-
-    `ways` limits the guesses at its orientation and the size of its text.
-    """
-    for number, window in enumerate(islice(views(brightness), ways)):
-        likely = number == 0 or window.whole is window or any(placements(library, window))
-        found = list(placements(library, window.whole)) if likely else []
-        if readings := [each for rivals in found if (each := _places(library, window, rivals))]:
-            return readings
-    return []
+    preview: bytes = b""  # the picture as a small JPEG, if one was kept
 
 
 def summed(readings: Sequence[Reading]) -> tuple[Slots, Scores]:
@@ -60,7 +49,8 @@ def summed(readings: Sequence[Reading]) -> tuple[Slots, Scores]:
     return slots, total.clip(np.log(_MISREAD), -np.log(_MISREAD))
 
 
-def _places(library: Library, view: View, rivals: list[Placement]) -> list[Reading]:
+def read_places(library: Library, view: View, rivals: list[Placement]) -> list[Reading]:
+    """Read one page of the picture at every place where the same text stands."""
     readings: list[Reading] = []
     for placement in rivals:
         if not any(_covers(library, each, placement) for each in readings):
@@ -88,11 +78,15 @@ def _readings(library: Library, view: View, placement: Placement) -> list[Readin
     rows = measured.rows[marked]
     if len(rows) < _LEAST_GLYPHS:
         return []
-    glyphs = placement.glyphs[rows]
-    scores, worth, twinned = _scored(measured.twin[marked], measured.variance[marked], shapes[rows])
+    twin, variance = measured.twin[marked], measured.variance[marked]
+    scores, worth, twinned = _scored(twin, variance, shapes[rows])
+    if not twinned and (copied := _stretches_of_twins(twin, variance)).any():
+        own_scores = _scored(twin[copied], variance[copied], shapes[rows[copied]])
+        if own_scores[2]:
+            rows, (scores, worth, twinned) = rows[copied], own_scores
+    glyphs, matrices = placement.glyphs[rows], placement.matrices[rows].astype(np.float32)
 
     size = view.brightness.shape[1], view.brightness.shape[0]
-    preview = as_bytes(shrunk(view.brightness, reduced(size, max(max(size) / _PREVIEW_SIDE, 1))))
     readings = []
     for shift in (0, *library.repeats(glyphs)):
         same = library.shapes.take(glyphs + shift, mode="clip") == library.shapes[glyphs]
@@ -104,9 +98,22 @@ def _readings(library: Library, view: View, placement: Placement) -> list[Readin
         kept, there, slots = (each[slots != NO_BIT] for each in (kept, there, slots))
         pages = library.indexes[document].pages
         number = int(np.searchsorted(pages, middle - library.starts[document], "right")) - 1
-        seen = scores[kept], worth[kept], twinned, size, preview, placement.matrices[rows[kept]]
+        characters = round(len(placement.cuts) * len(kept) / len(rows))
+        seen = scores[kept], float(worth[kept].sum()), twinned, size, matrices[kept], characters
         readings += [Reading(document, number, there, slots, *seen)] * (len(kept) >= _LEAST_GLYPHS)
     return readings
+
+
+def _stretches_of_twins(twin: Scores, variance: Scores) -> NDArray[np.bool_]:
+    """Return which glyphs lie in a run of twins, on a page that is mostly the source's.
+
+    Scored with the others, a few lines of a copy would be lost in their noise.
+    """
+    spread = variance * max(np.median(twin**2 / variance) / 0.455, 1) + 0.04
+    plain, either = (-0.5 * (np.abs(twin) - size) ** 2 / spread for size in (0, 1))
+    odds = np.logaddexp(either - np.log(2), -5) - np.logaddexp(plain, -5)
+    sure = uniform_filter1d(odds, _STRETCH, mode="constant") * _STRETCH > _STRETCH_ODDS
+    return np.asarray(maximum_filter1d(sure, _STRETCH // 2))
 
 
 def _scored(twin: Scores, variance: Scores, shapes: Rows) -> tuple[Scores, Scores, bool]:

@@ -4,16 +4,18 @@ The map from page to picture is a polynomial with a prior that favours flat pape
 sure it is at each glyph, so each round matches only those that it can already place.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import convolve1d
 from scipy.spatial import KDTree
 
 from ownmark.media.brightness import Plane
 from ownmark.schemes.font import record
-from ownmark.schemes.font.search import WAYS, Library, Rows, Seed, seeds
+from ownmark.schemes.font.search import EVERY_RUN, WAYS, Library, Rows, Seed, seeds
 from ownmark.schemes.font.signatures import signatures
 from ownmark.schemes.font.views import View
 
@@ -26,7 +28,12 @@ _FLAT_PRIOR = np.array([100, 0.003, 1e-4, 1e-5, 1e-6, 1e-7])[_POWERS.sum(1)] * _
 _NOISE = 0.04  # em, of a cut's centre
 _LEAST_MATCHED, _LEAST_LIKENESS, _ALIKE, _SURELY = 12, 0.6, 0.55, 0.72
 _BEYOND_A_PHRASE, _OUTVOTED = 60, 0.4
-_TRIES, _ROUNDS, _PARTS, _RIVALS = 32, 40, 4, 6
+_TRIES, _ROUNDS, _RIVALS, _DOCUMENTS = 32, 40, 6, 32
+_LEAST_FREE, _SAMPLED_CUTS = 30, 300
+_STRETCH = np.ones(15)  # the glyphs around one, in the order that they are drawn
+_LEAST_MET, _CHANCE_SHARE = 6, 0.34
+_NEAR = 0.7  # em
+_WHOLE_GLYPH = 0.75  # The cutter is less sure of one that is sliced or spoilt.
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,9 @@ class Warp:
 
     def slopes(self, page: Points) -> Points:
         """(n, 2, 2): what a step of one point in x and in y becomes."""
-        return np.stack([self(page + step / 2) - self(page - step / 2) for step in np.eye(2)], 1)
+        steps = page + np.array([(0.5, 0), (0, 0.5), (-0.5, 0), (0, -0.5)])[:, None]
+        mapped = self(steps.reshape(-1, 2)).reshape(2, 2, -1, 2)
+        return np.asarray((mapped[0] - mapped[1]).swapaxes(0, 1))
 
 
 @dataclass(frozen=True)
@@ -77,22 +86,21 @@ class Placement:
 
 def placements(library: Library, view: View) -> Iterator[list[Placement]]:
     """For each page that the view shows, the best place and those that fit about as well."""
-    cuts = view.cuts
-    if len(cuts) < _LEAST_MATCHED:
+    cuts, free = view.cuts, view.unread.copy()
+    if free.sum() < _LEAST_MATCHED:
         return
     near = KDTree(cuts.centres).query(cuts.centres, 5)[1]
     looks = signatures(view.ink, cuts.centres, np.median(cuts.ems[near], 1), cuts.sizes, blur=0.6)
-    free = np.ones(len(cuts), bool)
-    for part in range(_PARTS):
+    ways = WAYS
+    while True:
         grower = _Grower(library, view, looks, np.flatnonzero(free))
-        tried = (
-            grower.best(seeds(library, cuts, looks, free, w)) for w in WAYS[: 1 if part else None]
-        )
+        thorough = (*ways, EVERY_RUN) if free.sum() > _SAMPLED_CUTS else ways
+        tried = (grower.best(seeds(library, cuts, looks, free, way)) for way in thorough)
         if not (found := next(filter(None, tried), None)):
             return
         yield found
-        free[found[0].cuts] = False
-        if free.sum() < max(0.15 * len(free), 30):
+        free[found[0].cuts], ways = False, WAYS[:1]
+        if free.sum() < _LEAST_FREE:
             return
 
 
@@ -101,6 +109,7 @@ class _Grower:
         self._library, self._view, self._looks, self._free = library, view, looks, free
         self._pixels = view.cuts.centres.astype(np.float64)
         self._tree = KDTree(self._pixels[free])
+        self._whole = view.unsliced & (view.cuts.sureness > _WHOLE_GLYPH)
         self._tried: set[tuple[int, int]] = set()  # pairs of a cut and a glyph
 
     def best(self, seeds: list[Seed]) -> list[Placement]:
@@ -117,7 +126,35 @@ class _Grower:
             explained = found[0].merit / len(self._free) if found else 0
             if tries >= (_TRIES // 4 if explained > 0.85 else _TRIES):
                 break
-        return [each for each in found[:_RIVALS] if each.merit >= 0.9 * found[0].merit]
+        if not found:
+            return []
+        rivals = found[:_RIVALS] + self._in_other_documents(found[:_RIVALS])
+        return [each for each in rivals if each.merit >= 0.9 * found[0].merit]
+
+    def _in_other_documents(self, found: list[Placement]) -> list[Placement]:
+        """Place the best page's text in each further document that has it.
+
+        A document that was made from a copy has the copy's text in slightly other shapes. Were
+        only the first of the two read, the earlier recipient would be named for the later one.
+        """
+        library, cuts = self._library, self._view.cuts
+        own = np.isin(np.arange(len(cuts)), found[0].cuts)
+        placed = {each.document for each in found}
+        if len(placed) == len(library.indexes):
+            return []
+        tries: Counter[int] = Counter()
+        others: list[Placement] = []
+        hints = seeds(library, cuts, self._looks, own, WAYS[0])
+        for seed in hints:
+            if seed.votes < _OUTVOTED * hints[0].votes or tries.total() >= _DOCUMENTS:
+                break
+            document = library.document_of(seed.start)
+            if document not in placed and tries[document] < 3:
+                tries[document] += 1
+                if (grown := self._grown(seed)) and grown.merit >= 0.9 * found[0].merit:
+                    placed.add(document)
+                    others.append(grown)
+        return others
 
     def _grown(self, seed: Seed) -> Placement | None:
         library = self._library
@@ -154,10 +191,21 @@ class _Grower:
         # Far from any match, only a map that is very sure is believed.
         far = KDTree(centres[glyphs]).query(centres)[0] > 3 * em
         shows = np.flatnonzero(warp.spread(centres) < np.where(far & (not screen), 0.015, 0.12))
+        # Where the picture has other words, the page's glyphs are not there to be read.
+        seen = self._view.from_picture(warp(centres[shows]))
+        shown = float(np.median(self._view.cuts.ems[cuts]))
+        distance, nearest = KDTree(self._pixels).query(seen)
+        met = (distance < _NEAR * shown) & self._whole[nearest]
+        other = _other_text(len(centres), shows[met], glyphs)[shows]
+        if other.sum() > len(glyphs):  # Most of it is, so what met nothing is not there either.
+            other |= _in_stretch(len(centres), glyphs)[shows] < _LEAST_MET / 2
+        shows, seen = shows[~other], seen[~other]
+        beside = KDTree(seen).query(self._pixels[self._free])[0] < 0.5 * shown
         linear = matrices[shows, :2] @ warp.slopes(centres[shows])
         origins = warp(centres[shows]) - np.einsum("ni,nij->nj", middles[shows], linear)
         mapped = np.concatenate([linear, origins[:, None]], 1)
-        return Placement(document, shows + page.start, mapped, cuts, merit)
+        explained = np.union1d(cuts, self._free[beside])
+        return Placement(document, shows + page.start, mapped, explained, merit)
 
     def _only_a_phrase(self, matched: Rows, seed: Seed) -> bool:
         """Which any two documents may share: its line goes on otherwise, as do those around it."""
@@ -189,18 +237,35 @@ class _Grower:
             placed = np.flatnonzero(spread < 0.3)
             area = np.linalg.det(warp.slopes(centres[placed])) * (em / shown) ** 2
             placed = placed[(area > 0.3) & (area < 3)]  # paper does not fold
-            distance, near = self._tree.query(warp(centres[placed]), 3)
-            near = self._free[near]
+            distance, near = self._tree.query(warp(centres[placed]), 3, distance_upper_bound=shown)
+            near = self._free.take(near, mode="clip")
             likeness = np.einsum("gkd,gd->gk", self._looks[near], expected[placed])
             likeness[distance > shown * (0.14 + 2 * spread[placed, None])] = 0
             chosen, likeness = near[np.arange(len(near)), likeness.argmax(1)], likeness.max(1)
             good = np.flatnonzero(likeness > np.where(spread[placed] > 0.08, _SURELY, _ALIKE))
+            met = placed[(distance[:, 0] < _NEAR * shown) & self._whole[near[:, 0]]]
+            good = good[~_other_text(len(centres), met, placed[good])[placed[good]]]
             good = good[np.argsort(-likeness[good])]
             cuts, first = np.unique(chosen[good], return_index=True)
             before, glyphs = len(glyphs), placed[good[first]]
             if len(glyphs) < least or ((done > 1 or screen) and len(glyphs) <= before * 1.002):
                 break
         return cuts, glyphs
+
+
+def _other_text(count: int, met: Rows, matched: Rows) -> NDArray[np.bool_]:
+    """Return which of a page's glyphs lie among cuts that they match no more often than by chance.
+
+    Any two texts with one spacing of lines agree in about one glyph in eight. Over a whole page
+    that adds up to hundreds, which would pass for a placement.
+    """
+    tried, agreed = _in_stretch(count, met), _in_stretch(count, matched)
+    return np.asarray((tried >= _LEAST_MET) & (agreed < _CHANCE_SHARE * tried))
+
+
+def _in_stretch(count: int, glyphs: Rows) -> Rows:
+    """Return how many of these are drawn just before or after each glyph of the page."""
+    return np.asarray(convolve1d(np.bincount(glyphs, minlength=count), _STRETCH, mode="constant"))
 
 
 def _on_a_screen(page: Points, pixels: Points, em: float) -> bool:
@@ -212,5 +277,7 @@ def _on_a_screen(page: Points, pixels: Points, em: float) -> bool:
 
 
 def _terms(points: Points) -> Points:
-    x, y = (np.vander(points[:, axis], 6, increasing=True) for axis in (0, 1))
-    return np.asarray(x[:, _POWERS[:, 0]] * y[:, _POWERS[:, 1]])
+    powers = np.ones((6, 2, len(points)))
+    for degree in range(1, 6):
+        np.multiply(powers[degree - 1], points.T, out=powers[degree])
+    return np.asarray((powers[_POWERS[:, 0], 0] * powers[_POWERS[:, 1], 1]).T)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.errors import DataError
-from ownmark.media.pdf import opening
+from ownmark.media.pdf import cleaning, opening
 from ownmark.media.pdf.content import Text
 from ownmark.media.pdf.master import make_master
 from ownmark.media.pdf.programs import Deform
@@ -32,16 +32,22 @@ class Marks:
     share: float  # of all
     notes: list[str]
     plain: bytes  # the master without its password, for the owner's report. Empty if it has none
+    earlier: list[str] | None = None  # the copies that the source holds, if it was searched whole
 
 
 def prepare(
-    content: bytes, name: str, password: str | None, deform: Deform = deformation.twins
+    content: bytes,
+    name: str,
+    password: str | None,
+    deform: Deform = deformation.twins,
+    earlier: list[str] | None = None,
 ) -> list[bytes]:
     """Its manifest, index, layout and master. The PDF has passed the checks of `opening`."""
     with opening.opened(content, name, password) as pdf:
+        unsaved = cleaning.unsaved(pdf)
         text = Text(pdf, name)
         faces = make_twins(pdf, text.shapes, deform)
-        notes = _notes(faces)
+        notes = _notes(faces) + unsaved
         differs = np.array([each.differs for each in faces.shapes], bool)
         marked = np.flatnonzero(differs[text.sites["shape"]])
         _require_text(len(marked), name, notes)
@@ -69,7 +75,7 @@ def prepare(
     ends = np.cumsum([len(each) for each in inks])
     layout = Layout(glyphs["matrix"], site_slots[glyphs["site"]], windows, ends, b"".join(inks))
     share = round(sum(held for held, _ in counts) / int(np.sum(counts)), 4)
-    marks = Marks(site_slots[marked], shares, share, notes, unlocked.getvalue())
+    marks = Marks(site_slots[marked], shares, share, notes, unlocked.getvalue(), earlier)
     index = Index(
         text.sites["shape"][glyphs["site"]],
         np.cumsum([0, *(len(prints) for prints, _ in pages)]),

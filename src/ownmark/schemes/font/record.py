@@ -137,4 +137,5 @@ def unpacked(kind: type[T], content: bytes) -> T:
     values = header["values"]
     for name, raw in header["arrays"].items():
         values[name] = np.load(file).tobytes() if raw else np.load(file)
-    return kind(**{field.name: values[field.name] for field in fields(kind)})  # type: ignore[arg-type]
+    names = (field.name for field in fields(kind))  # type: ignore[arg-type]
+    return kind(**{name: values[name] for name in names if name in values})

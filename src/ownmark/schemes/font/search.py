@@ -20,10 +20,14 @@ class Way(NamedTuple):
 
     length: int
     gap: float  # the widest, in em
+    sampled: bool = True  # whether only some of the surest runs are looked up
 
 
 WAYS = (Way(10, 2), Way(5, 2), Way(10, 20))
 """Short runs are slower to follow up, but more are free of miscut glyphs. Tables have wide gaps."""
+
+EVERY_RUN = Way(14, 2, sampled=False)
+"""This finds a few lines on a page of other text, which a sample would miss."""
 
 _LEAST_RUN, _RUNS = 5, 32
 _SLACK, _SLACK_EACH = 0.3, 0.11  # how far a run's likeness may fall short of the best shapes'
@@ -103,9 +107,10 @@ class Seed:
 def seeds(
     library: Library, cuts: Cuts, looks: Plane, free: NDArray[np.bool_], way: Way
 ) -> list[Seed]:
-    """Those on the page that most runs point to come first. Only `free` cuts are used."""
+    """Of a sample, those on the page that most runs point to come first. Only `free` cuts count."""
     runs = sorted(_runs(cuts, free, way), key=lambda run: -len(run) * cuts.sureness[run].mean())
-    runs = runs[: 3 * _RUNS][:: 1 + min(len(runs), 3 * _RUNS - 1) // _RUNS]
+    if way.sampled:
+        runs = runs[: 3 * _RUNS][:: 1 + min(len(runs), 3 * _RUNS - 1) // _RUNS]
     found: list[tuple[int, float, Seed]] = []
     votes = np.zeros(len(library.pages))
     for run in runs:
@@ -117,7 +122,8 @@ def seeds(
         votes[pages[::-1]] += weights[::-1]  # once a page, by its best
         own = (Seed(run, *hit) for hit in zip(starts, likeness, strict=True))
         found += zip(pages, weights, own, strict=True)
-    found.sort(key=lambda each: (-votes[each[0]], -each[1]))
+    # Among all the runs, a few true ones would be outvoted by chance.
+    found.sort(key=lambda each: (-votes[each[0]] * way.sampled, -each[1]))
     return [replace(seed, votes=votes[page]) for page, _, seed in found]
 
 

@@ -1,21 +1,24 @@
 """Ways to see a picture as upright dark text of the cutter's size. No original is needed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from ownmark.media.brightness import Plane, reduced, shrunk
 from ownmark.schemes.font import cutting
+from ownmark.schemes.font.coverage import Coverage
 from ownmark.schemes.font.cutting import Cuts
 
 LEAST_EM = 6
 _WINDOW = 320  # the side that is cut to try a guess, in the cutter's pixels
 _MOST_PIXELS = 8_000_000
-_LEAST_CUTS = 8
+_LEAST_CUTS, _LEAST_LEFT = 8, 24
 _LEVEL = 1.5  # degrees that need no turning
 
 
@@ -24,18 +27,19 @@ class View:
     brightness: Plane  # of the whole picture, with the text dark
     em: float
     degrees: float
-    around: NDArray[np.float64] | None = None  # only the window around this point
+    box: NDArray[np.float64]  # the top left and the bottom right of the part that is wanted
+    around: NDArray[np.float64]  # the point to centre on, if the box is more than it can show
+    side: float = _WINDOW  # it shows as much as a square of this side, in the cutter's pixels
+    covered: Coverage = field(default_factory=Coverage)  # what earlier views have dealt with
 
     @cached_property
     def frame(self) -> tuple[NDArray[np.float64], tuple[int, int]]:
         """The (2, 3) map from the picture's pixels to the view's, and the view's size."""
         linear = cv2.getRotationMatrix2D((0, 0), self.degrees, cutting.EM / self.em)[:, :2]
-        height, width = self.brightness.shape
-        corners = (np.array([(0, 0), (width, 0), (0, height), (width, height)]) - 0.5) @ linear.T
-        low, high = corners.min(0), corners.max(0)
-        side = _WINDOW if self.around is not None else np.sqrt(_MOST_PIXELS)
+        corners = (np.array(list(product(*self.box.T))) - 0.5) @ linear.T
+        low, high, side = corners.min(0), corners.max(0), self.side
         if np.prod(high - low) > side**2:
-            middle = (low + high) / 2 if self.around is None else linear @ self.around
+            middle = linear @ self.around
             size = np.minimum(high - low, max(side, side**2 / (high - low).min()))
             low = (middle - size / 2).clip(low, high - size)
             high = low + size
@@ -61,14 +65,43 @@ class View:
     def cuts(self) -> Cuts:
         return cutting.cut(self.ink)
 
+    @cached_property
+    def unread(self) -> NDArray[np.bool_]:
+        """Which cuts are new."""
+        return ~self.covered.holds(self.in_picture(self.cuts.centres))
+
+    @cached_property
+    def unsliced(self) -> NDArray[np.bool_]:
+        """Which cuts are clear of the picture's edges."""
+        centres = self.in_picture(self.cuts.centres)
+        return np.asarray(
+            np.minimum(centres, self.brightness.shape[::-1] - centres).min(1) > 0.5 * self.em
+        )
+
+    @cached_property
+    def clarity(self) -> Plane:
+        """How sure the cutter is around each cut, or 0 if that is not new."""
+        cuts = self.cuts
+        if len(cuts) < _LEAST_CUTS:
+            return np.zeros(len(cuts), np.float32)
+        near = KDTree(cuts.centres).query(cuts.centres, min(13, len(cuts)))[1]
+        return np.asarray(np.median(cuts.sureness[near], 1) * self.unread)
+
+    def coverage(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> Coverage:
+        ems = self.cuts.ems[rows].astype(np.float64) * self.em / cutting.EM
+        return Coverage(self.in_picture(self.cuts.centres[rows]), ems)
+
     @property
     def whole(self) -> "View":
-        everything = replace(self, around=None)
+        everything = replace(self, side=np.sqrt(_MOST_PIXELS))
         return self if everything.frame[1] == self.frame[1] else everything
 
     def in_picture(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
         back = cv2.invertAffineTransform(self.frame[0])
         return np.asarray(points @ back[:, :2].T + back[:, 2])
+
+    def from_picture(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
+        return np.asarray(points @ self.frame[0][:, :2].T + self.frame[0][:, 2])
 
 
 def rescaling(factor: float | NDArray[np.float64]) -> NDArray[np.float64]:
@@ -84,51 +117,83 @@ def at_most(brightness: Plane, em: float, most: float) -> tuple[Plane, NDArray[n
     return small, np.array(small.shape[::-1]) / size
 
 
+class ViewFinder:
+    """Guesses where a picture's text is, how large, and which way up."""
+
+    def __init__(self, brightness: Plane) -> None:
+        sample = brightness[:: 1 + brightness.size // 2_000_000]
+        detail = sample - cv2.blur(sample, (21, 1))
+        self._light_text = float((detail * detail * detail).sum()) > 0
+        self._brightness = brightness
+        self._blots: dict[bool, _Blots] = {}
+
+    def views(self, covered: Coverage, box: NDArray[np.float64] | None = None) -> Iterator[View]:
+        """Yield windows on glyphs that are in the box and not covered, the likeliest first."""
+        for inverted in (self._light_text, not self._light_text):
+            if inverted not in self._blots:
+                self._blots[inverted] = _Blots(
+                    255 - self._brightness if inverted else self._brightness
+                )
+            if not (guess := self._blots[inverted].guess(covered, box)):
+                continue
+            changes = [(1, 0), (1, 90), (1, 270), (1, 180), (1.8, 0), (0.55, 0)]
+            for factor, turn in changes[: 6 if inverted == self._light_text else 1]:
+                view = _refined(replace(guess, em=guess.em * factor, degrees=guess.degrees + turn))
+                if view:
+                    yield view
+
+
 def views(brightness: Plane) -> Iterator[View]:
     """Windows that show glyphs, the likeliest first."""
-    sample = brightness[:: 1 + brightness.size // 2_000_000]
-    detail = sample - cv2.blur(sample, (21, 1))
-    light_text = float((detail * detail * detail).sum()) > 0
-    for inverted in (light_text, not light_text):
-        guess = _guess(255 - brightness if inverted else brightness)
-        changes = [(1, 0), (1, 90), (1, 270), (1, 180), (1.8, 0), (0.55, 0)]
-        for factor, turn in changes[: 6 if inverted == light_text else 1] if guess else ():
-            assert guess
-            view = _refined(replace(guess, em=guess.em * factor, degrees=guess.degrees + turn))
-            if view:
-                yield view
+    return ViewFinder(brightness).views(Coverage())
 
 
 def _refined(view: View) -> View | None:
     for _ in range(3):
-        if view.em < LEAST_EM or (view.cuts.sureness > 0.5).sum() < _LEAST_CUTS:
+        if view.em < LEAST_EM or (view.cuts.sureness[view.unread] > 0.5).sum() < _LEAST_CUTS:
             return None
-        off = float(np.median(view.cuts.ems)) / cutting.EM
+        off = float(np.median(view.cuts.ems[view.unread])) / cutting.EM
         if abs(np.log(off)) < 0.15:
             break
         view = replace(view, em=view.em * off)
     return view if view.em >= LEAST_EM else None
 
 
-def _guess(brightness: Plane) -> View | None:
-    """From the blots of ink: their usual size, where they crowd, and how they line up."""
-    small, scale = at_most(brightness, np.sqrt(brightness.size), 3000)
-    inked = (cutting.ink_of(small, 24) > 0.4).view(np.uint8)
-    _, _, stats, centres = cv2.connectedComponentsWithStats(inked)
-    short, long = np.sort(stats[1:, 2:4]).T
-    letters = (long >= 4) & (short >= 2) & (short < 400) & (stats[1:, 4] >= 6)
-    if letters.sum() < _LEAST_CUTS // 2:
-        return None
-    sizes, centres = np.minimum(long, 1.7 * short)[letters], centres[1:][letters]
-    em = float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) / 0.66
-    usual = centres[(sizes > 0.3 * em) & (sizes < 1.2 * em)]
-    cell = _WINDOW / cutting.EM * em / 3
-    crowd = np.zeros((np.array(small.shape) / cell).astype(int) + 1, np.float32)
-    np.add.at(crowd, tuple((usual / cell).astype(int).T[::-1]), 1)
-    middle = (np.array(cv2.minMaxLoc(cv2.GaussianBlur(crowd, (3, 3), 1))[3]) + 0.5) * cell
-    left, top = np.maximum(middle - 2.5 * cell, 0).astype(int)
-    degrees = _slant(inked[top : top + int(5 * cell), left : left + int(5 * cell)], em)
-    return View(brightness, max(em / scale[0], LEAST_EM + 1), degrees, middle / scale)
+class _Blots:
+    """The blots of dark ink that may be letters."""
+
+    def __init__(self, brightness: Plane) -> None:
+        self._brightness = brightness
+        small, self._scale = at_most(brightness, np.sqrt(brightness.size), 3000)
+        self._inked = (cutting.ink_of(small, 24) > 0.4).view(np.uint8)
+        _, _, stats, centres = cv2.connectedComponentsWithStats(self._inked)
+        short, long = np.sort(stats[1:, 2:4]).T
+        letters = (long >= 4) & (short >= 2) & (short < 400) & (stats[1:, 4] >= 6)
+        self._sizes, self._centres = np.minimum(long, 1.7 * short)[letters], centres[1:][letters]
+
+    def guess(self, covered: Coverage, box: NDArray[np.float64] | None) -> View | None:
+        """Guess a view from their usual size, where they crowd, and how they line up."""
+        scale, inked = self._scale, self._inked
+        places, everything = self._centres / scale, np.array([(0, 0), self._brightness.shape[::-1]])
+        low, high = everything if box is None else box
+        wanted = ~covered.holds(places) & ((places >= low) & (places <= high)).all(1)
+        if wanted.sum() < (_LEAST_LEFT if len(covered) else _LEAST_CUTS // 2):
+            return None
+        sizes, centres = self._sizes[wanted], self._centres[wanted]
+        em = float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) / 0.66
+        usual = centres[(sizes > 0.3 * em) & (sizes < 1.2 * em)]
+        cell = _WINDOW / cutting.EM * em / 3
+        crowd = np.zeros((np.array(inked.shape) / cell).astype(int) + 1, np.float32)
+        np.add.at(crowd, tuple((usual / cell).astype(int).T[::-1]), 1)
+        middle = (np.array(cv2.minMaxLoc(cv2.GaussianBlur(crowd, (3, 3), 1))[3]) + 0.5) * cell
+        near = np.maximum(middle - 2.5 * cell, 0) + np.array([[0], [5 * cell]])
+        if len(covered) or box is not None:
+            extent = np.array([usual.min(0) - 2 * em, usual.max(0) + 2 * em])
+            near, (low, high) = near.clip(*extent), (extent / scale).clip(*everything)
+        (left, top), (right, bottom) = near.astype(int)
+        degrees = _slant(inked[top:bottom, left:right], em)
+        em, box = max(em / scale[0], LEAST_EM + 1), np.array([low, high], np.float64)
+        return View(self._brightness, em, degrees, box, middle / scale, covered=covered)
 
 
 def _slant(inked: NDArray[np.uint8], em: float) -> float:

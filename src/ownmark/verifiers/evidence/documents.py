@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext, suppress
 from math import comb, log10
+from typing import NamedTuple
 
 import numpy as np
 
-from ownmark.errors import BundleError
+from ownmark.errors import BundleError, DataError
 from ownmark.media import forms
 from ownmark.media.pdf import opening
 from ownmark.schemes.font import informed, record
@@ -17,10 +18,15 @@ from ownmark.schemes.font.record import Index, Layout
 from ownmark.schemes.font.search import Library
 from ownmark.significance import score_bound
 from ownmark.verifiers import documents, pages
-from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score, opened_picture
+from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score, pictures_in
 from ownmark.verifiers.findings import WHOLE
 
 _BLANK_PAGE = hashlib.sha256().hexdigest()
+
+
+class _Trial(NamedTuple):
+    readings: list[Reading]
+    part: str
 
 
 def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
@@ -28,10 +34,10 @@ def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
     index, layout = _shown_pages(exhibit, recorded)
     shown = int(np.count_nonzero(np.diff(index.pages)))
     total = sum(digest != _BLANK_PAGE for digest in recorded)
-    trials, readings, paged = _trials(exhibit, auditor, Library([index], lambda _: layout))
+    trials, readings = _trials(exhibit, auditor, Library([index], lambda _: layout))
     bounds = [
         float(score_bound(Code(slots).signs(exhibit.key, exhibit.papers.draw.patterns), scores))
-        for slots, scores in map(informed.summed, trials)
+        for slots, scores in (informed.summed(each.readings) for each in trials)
     ]
     choices = log10_page_choices(shown, total)
     counted = (
@@ -42,7 +48,7 @@ def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
         min(bounds, default=0),
         readings,
         choices,
-        part=_part(trials[int(np.argmin(bounds))]) if trials and paged else WHOLE,
+        part=trials[int(np.argmin(bounds))].part if trials else WHOLE,
         checked=(counted,) if shown < total else (),
     )
 
@@ -90,24 +96,19 @@ def with_canonical_shapes(index: Index, layout: Layout) -> tuple[Index, Layout]:
     )
 
 
-def _trials(
-    exhibit: Exhibit, auditor: Auditor, library: Library
-) -> tuple[list[list[Reading]], int, bool]:
-    """Return the groups of readings to score, how many to count, and whether it has pages."""
-    path = exhibit.suspect_file(auditor)
-    with ExitStack() as stack:
-        if paged := forms.is_document(path):
-            content = opening.content_of(path, path.name)
-            intact = hashlib.sha256(content).hexdigest() == exhibit.papers.issue.sha256
-            opened = pages.of_pdf(content, path.name, auditor.password, intact)
-            suspect = stack.enter_context(opened)
-        else:
-            suspect = pages.of_picture(stack.enter_context(opened_picture(path)), path.name)
-        trials = documents.trials(documents.read(library, suspect)[0])[0]
+def _trials(exhibit: Exhibit, auditor: Auditor, library: Library) -> tuple[list[_Trial], int]:
+    """Return the groups of readings to score, and how many to count."""
+    path, trials, intact = exhibit.suspect_file(auditor), [], False
+    if paged := forms.is_document(path):
+        content = opening.content_of(path, path.name)
+        intact = hashlib.sha256(content).hexdigest() == exhibit.papers.issue.sha256
+        with pages.of_pdf(content, path.name, auditor.password, intact) as suspect:
+            for readings in documents.trials(documents.look(library, suspect).pages)[0]:
+                trials.append(_Trial(readings, suspect.part(*(r.picture for r in readings))))
+    with nullcontext([]) if intact else pictures_in(path, auditor.password) as found:
+        for part in (each for each in found if not each.on_page):
+            with suppress(DataError):  # Verify reports it as unread.
+                seen = documents.look(library, pages.of_picture(part.picture(), path.name))
+                trials += [_Trial(each, part.name) for each in documents.trials(seen.pages)[0]]
     # The issued file's digest is the accuser's word, and chooses one of two places to stop.
-    return trials, max(len(trials), 1) * (2 if paged else 1), paged
-
-
-def _part(readings: Sequence[Reading]) -> str:
-    numbers = sorted({each.picture + 1 for each in readings})
-    return f"page{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+    return trials, max(len(trials), 1) * (2 if paged else 1)

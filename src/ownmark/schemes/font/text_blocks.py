@@ -1,0 +1,130 @@
+"""Find blocks of printed text by their lines alone, even where no character can be made out.
+
+Lines of print are evenly spaced, with plain paper between them. Each varies along its length, and
+unlike its neighbours. Blinds and ruled paper do not vary, and bricks and windows repeat.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+from scipy.spatial.distance import cdist
+
+from ownmark.media.brightness import Plane, reduced, shrunk
+from ownmark.schemes.font.coverage import Coverage
+
+Points = NDArray[np.float64]
+
+_TILE = 32
+_LEAST_PITCH, _MOST_PITCH = 2.3, 8.5  # from line to line, in the pixels of one level
+_LEAST_CONTRAST, _LEAST_PEAK = 3, 0.2
+_LINES, _LENGTH, _STEPS = 4, 8, 8  # a strip's height and width in pitches, and samples to a pitch
+_LEAST_TILES = 4
+_LEGIBLE_PITCH, _MOST_HAZE = 11, 0.2
+
+_TAPER = np.outer(*[np.hanning(_TILE + 2)[1:-1]] * 2).astype(np.float32)
+_FREQUENCIES = np.stack(np.meshgrid(*[fft.fftfreq(_TILE)] * 2), -1).reshape(-1, 2)
+_CYCLES = np.hypot(*_FREQUENCIES.T)
+_BESIDE = cdist(_FREQUENCIES, _FREQUENCIES, "chebyshev") < 1.5 / _TILE
+_PROBES = (np.indices((3, 3)).reshape(2, -1).T - 1) * _TILE / 3
+
+
+@dataclass(frozen=True)
+class TextBlock:
+    """In the picture's pixels."""
+
+    centres: Points  # of its tiles
+    side: float  # of a tile
+    legible: bool  # whether it is large and sharp enough to be read
+
+    @property
+    def box(self) -> Points:
+        return np.array([self.centres.min(0) - 2 * self.side, self.centres.max(0) + 2 * self.side])
+
+    def is_in(self, covered: Coverage) -> bool:
+        return bool((~_covered(self.centres, self.side / _TILE, covered)).sum() < _LEAST_TILES)
+
+
+def text_blocks(brightness: Plane, covered: Coverage) -> Iterator[TextBlock]:
+    """Yield those that lie outside what is covered, the smallest print first."""
+    level, scale = brightness, 1
+    while min(level.shape) >= _TILE:
+        step = _TILE // 2 if level.size < 500_000 else _TILE
+        tiles = np.lib.stride_tricks.sliding_window_view(level, (_TILE, _TILE))[::step, ::step]
+        cells = np.argwhere(tiles[..., ::2].std((2, 3)) > _LEAST_CONTRAST)
+        centres = cells[:, ::-1] * step + (_TILE - 1) / 2
+        rows = np.flatnonzero(~_covered(centres * scale, scale, covered))
+        pitches, periodic = _pitches(tiles[tuple(cells[rows].T)])
+        rows, pitches = rows[periodic], pitches[periodic]
+        printed = _is_print(_strips(level, centres[rows], pitches, _STEPS))
+        rows, pitches = rows[printed], pitches[printed]
+
+        grid = np.zeros(tiles.shape[:2], bool)
+        grid[tuple(cells[rows].T)] = True
+        groups = ndimage.label(ndimage.binary_dilation(grid))[0][tuple(cells[rows].T)]
+        for group in np.flatnonzero(np.bincount(groups) >= _LEAST_TILES):
+            own, apart = centres[rows[groups == group]] * scale, pitches[groups == group] * scale
+            yield TextBlock(own, _TILE * scale, _is_legible(brightness, own, apart))
+        level, scale = shrunk(level, reduced((level.shape[1], level.shape[0]), 2)), 2 * scale
+
+
+def _covered(centres: Points, scale: float, covered: Coverage) -> NDArray[np.bool_]:
+    return np.asarray(covered.holds(centres[:, None] + scale * _PROBES).mean(1) > 0.3)
+
+
+def _pitches(tiles: Plane) -> tuple[Points, NDArray[np.bool_]]:
+    """Return each tile's step from one line to the next, and whether it has lines at all."""
+    flat = (tiles - tiles.mean((1, 2), keepdims=True)) * _TAPER
+    power = np.square(np.abs(fft.fft2(flat))).reshape(-1, _TILE**2) * (_CYCLES > 1.9 / _TILE)
+    peaks = power.argmax(1)
+    around = power * _BESIDE[peaks]
+    frequency = around @ _FREQUENCIES / (around.sum(1, keepdims=True) + 1e-9)
+    cycles = np.hypot(*frequency.T) + 1e-9
+    strong = 2 * around.sum(1) > _LEAST_PEAK * power.sum(1)
+    spaced = (cycles > 1 / _MOST_PITCH) & (cycles < 1 / _LEAST_PITCH)
+    return frequency / cycles[:, None] ** 2, strong & spaced
+
+
+def _strips(plane: Plane, centres: Points, pitches: Points, steps: int) -> Plane:
+    """Return (tiles, lines, steps, length): the lines around each centre, made level."""
+    down, along = (np.arange(n * steps) / steps - n / 2 for n in (_LINES, _LENGTH))
+    sides = pitches[:, ::-1] * (1, -1)
+    middles, downs, alongs = (each.T[::-1, :, None, None] for each in (centres, pitches, sides))
+    places = middles + downs * down[:, None] + alongs * along
+    values = ndimage.map_coordinates(plane, places, order=1, mode="nearest")
+    return np.asarray(values.reshape(-1, _LINES, steps, len(along)))
+
+
+def _ink_and_paper(strips: Plane) -> tuple[Plane, Plane]:
+    """Return the middles of the lines, and of the gaps, which vary less whatever their shade."""
+    tiles, shades = np.arange(len(strips)), strips.mean((1, 3))
+    dark, light = strips[tiles, :, shades.argmin(1)], strips[tiles, :, shades.argmax(1)]
+    on_light = (light.std((1, 2)) < dark.std((1, 2)))[:, None, None]
+    return np.where(on_light, dark, light), np.where(on_light, light, dark)
+
+
+def _is_print(strips: Plane) -> NDArray[np.bool_]:
+    ink, paper = _ink_and_paper(strips)
+    contrasts = np.abs((paper - ink).mean(2))
+    contrast = contrasts.mean(1)
+    details = ink - ndimage.uniform_filter1d(ink, 2 * _STEPS, 2)
+    variation = np.median(details.std(2), 1)
+    alike = np.abs([(details[:, lag:] * details[:, :-lag]).mean((1, 2)) for lag in (1, 2)]).max(0)
+    return np.asarray(
+        (np.sort(contrasts)[:, 1] > np.maximum(0.6 * contrast, 3 * _LEAST_CONTRAST))
+        & (paper.std((1, 2)) < np.minimum(0.3 * contrast, 1.2 * variation))
+        & (variation > 0.12 * contrast)
+        & (alike < 0.35 * details.var((1, 2)))
+    )
+
+
+def _is_legible(brightness: Plane, centres: Points, pitches: Points) -> bool:
+    """Return whether the print is large enough, and paper shows between its strokes."""
+    if np.median(np.hypot(*pitches.T)) < _LEGIBLE_PITCH:
+        return False
+    ink, paper = _ink_and_paper(_strips(brightness, centres[:16], pitches[:16], 3 * _STEPS))
+    darkness = np.abs(ink - np.median(paper, (1, 2), keepdims=True))
+    faint, full = np.percentile(darkness, (20, 95), (1, 2))
+    return bool(np.median(faint / (full + 1e-9)) < _MOST_HAZE)
