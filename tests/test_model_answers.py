@@ -14,7 +14,7 @@ import programs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from nets import named
+from nets import named, scores
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from scipy.spatial.distance import cdist
@@ -112,11 +112,11 @@ def test_spare_outputs_anywhere_hide_no_copy_and_name_no_innocent(
 @pytest.mark.parametrize("form", ["spare outputs", "own names"])
 def test_the_choice_of_a_pairing_is_counted_in_the_bound(classes, form):
     random = np.random.default_rng(0)
-    labels, scores = random.integers(classes, size=(3000, 64)), random.normal(size=(64, 24))
+    labels, given = random.integers(classes, size=(3000, 64)), random.normal(size=(64, 24))
     if form == "spare outputs":
-        paired = pairings.of_spare_outputs(scores, scores[:, :2].argmax(1), labels, classes, 256)
+        paired = pairings.of_spare_outputs(given, given[:, :2].argmax(1), labels, classes, 256)
     else:
-        paired = pairings.of_votes(scores[:, :12].argmax(1), labels, classes)
+        paired = pairings.of_votes(given[:, :12].argmax(1), labels, classes)
     for bounds in (
         [each.bounds(classes, 64) for each in paired],
         [each.running_bounds(classes)[:, -1] for each in paired],
@@ -399,3 +399,15 @@ def test_an_address_with_a_page_is_asked_once_its_protocol_is_given(biopsy):
     with site(200, "text/html", b"<form>") as (address, methods), pytest.raises(OwnmarkError):
         biopsy[0].verify(address + "/predict", protocol="mlflow")
     assert methods == ["GET", "POST"]
+
+
+def test_an_endpoint_under_the_earlier_name_names_the_later_recipient(lab, spare, tmp_path):
+    options = {"name": "resold", "data": lab.data, "from_copy": True, "out": tmp_path / "acme.pt"}
+    (later,) = spare.mark(lab.b.model, "acme", **options)
+
+    def respond(inputs):
+        return 200, scores(later.model, np.float32(inputs)).argmax(1).tolist()
+
+    with programs.endpoint(respond) as url:
+        (match,) = spare.verify(url, name="digits").matches
+    assert (match.recipient, match.via[0].recipient) == ("acme", "clinic-b")

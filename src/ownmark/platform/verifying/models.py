@@ -14,7 +14,7 @@ from ownmark.verifiers.derivations import later_copies
 from ownmark.verifiers.findings import Finding
 from ownmark.verifiers.models.examining import Examination, examine, with_tested
 from ownmark.verifiers.models.questioning import Questions, images_from
-from ownmark.verifiers.models.targets import load_targets
+from ownmark.verifiers.models.targets import load_targets, with_later_targets
 from ownmark.verifiers.suspects import Loading, Suspect
 
 if TYPE_CHECKING:
@@ -57,7 +57,9 @@ def question(
         images=images_from(options.data),
         has_later_copies=lambda copy: bool(later_copies(ledger, copy)),
     )
-    examination = examine(suspect.classifier, load_targets(home.key(), ledger, inquiry.name), asked)
+    key = home.key()
+    targets = with_later_targets(key, ledger, load_targets(key, ledger, inquiry.name))
+    examination = examine(suspect.classifier, targets, asked)
     if count := suspect.reused():
         note = f"{count} of its answers were kept from a run that was cut short."
         examination = replace(examination, finding=examination.finding.noted(note))

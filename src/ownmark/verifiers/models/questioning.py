@@ -80,14 +80,14 @@ def plan(suspect: Classifier, targets: Sequence[Target], asked: Questions) -> Pl
                 f"It cannot be a whole copy of {target.name}, which has "
                 f"{len(target.header.classes)} classes: the suspect has {fit.outputs} outputs."
             )
-    taken, doubt = _disclosable(suspect, taken) if suspect.remote else (taken, None)
+    taken, doubt = _disclosable(suspect, taken, asked.named) if suspect.remote else (taken, None)
     trials = [each for target, fit in taken for each in _trials(suspect, target, fit, asked)]
     rejection = rejections[0] if rejections and len(rejections) == len(targets) else None
     return Plan(trials, tuple(dict.fromkeys(notes)), rejection, doubt)
 
 
 def _disclosable(
-    suspect: Classifier, taken: list[tuple[Target, reader.Fit]]
+    suspect: Classifier, taken: list[tuple[Target, reader.Fit]], named: bool
 ) -> tuple[list[tuple[Target, reader.Fit]], str | None]:
     """Queries disclose patterns, so an endpoint gets those of one name: the one that fits best."""
     if any(fit.unreadable for _, fit in taken):
@@ -95,6 +95,8 @@ def _disclosable(
             "No label or score can be found in its reply to a plain input, so it was sent no "
             "pattern. If it is a model's endpoint, give the path to its answers as --answer."
         )
+    if named:
+        return taken, None
     exact, spare, fewer = set[str](), set[str](), set[str]()
     for target, fit in taken:
         if fit.has_too_few_outputs(target.header):

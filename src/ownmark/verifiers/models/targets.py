@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from ownmark.keys import Key
 from ownmark.registry.draws import unseal
-from ownmark.registry.records import Draw, Issue, Patterns
+from ownmark.registry.records import Derivation, Draw, Issue, Patterns
 from ownmark.schemes.trigger.layers import Layers
 from ownmark.schemes.trigger.patterns import Header, PatternSet
+from ownmark.verifiers.derivations import later_copies
 
 if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
@@ -56,3 +57,16 @@ def load_targets(key: Key, ledger: "Ledger", name: str | None = None) -> list[Ta
         keys = [draw.key(key) for draw in draws]
         targets.append(Target(_layers(key, ledger, record), draws, keys, issues))
     return targets
+
+
+def with_later_targets(key: Key, ledger: "Ledger", targets: list[Target]) -> list[Target]:
+    """Add those of the copies that were made from these, under whatever name.
+
+    A later copy holds the earlier mark too. Left out, its leak would name the earlier recipient.
+    """
+    own = {issue.copy_id for target in targets for issue in target.issues}
+    marked_again = own & {each.copy_id for each in ledger.find(Derivation)}
+    later = {each.copy for copy in marked_again for each in later_copies(ledger, copy)} - own
+    names = {issue.name for copy in later for issue in ledger.find(Issue, copy_id=copy)}
+    others = (target for name in sorted(names) for target in load_targets(key, ledger, name))
+    return targets + [each for each in others if later & {issue.copy_id for issue in each.issues}]
