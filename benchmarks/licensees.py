@@ -46,10 +46,12 @@ def licensees():
     vault, to = fresh_vault("licensees"), [f"r{n}" for n in range(200)]
     with clock() as elapsed:
         copies = vault.mark(source, to, data=(inputs, labels % 2), out=vault.path / "{to}.joblib")
+    copies = copies[::10]  # Each suspect is asked the patterns of all 200.
     findings = [vault.verify(copy.model.predict) for copy in copies]
     report(
         "200 licensees",
         seconds=elapsed(),
+        verified=len(copies),
         named_alone=sum(named(f) == [c.recipient] for f, c in zip(findings, copies, strict=True)),
         queries=max(each.scores["total_queries"] for each in findings),
         log10_p=max(each.log10_p for each in findings),

@@ -1,7 +1,6 @@
 """Mark a model for each recipient."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -32,6 +31,7 @@ from ownmark.platform.marking.tickets import Ticket
 from ownmark.platform.recipients import tidy
 from ownmark.registry import draws
 from ownmark.registry.ledger import Ledger
+from ownmark.registry.models import split_uri
 from ownmark.registry.records import Draw
 from ownmark.schemes.trigger import layers, stamp
 from ownmark.schemes.trigger.embedding import DEFAULT_LR, Embedder
@@ -212,7 +212,7 @@ def _default_name(thing: Any) -> str:
         return type(thing).__name__.lower()
     location = os.fspath(thing)
     if location.startswith(MLFLOW):
-        return re.split("[/@]", location)[1]
+        return split_uri(location)[0]
     return Path(location).resolve().stem
 
 
