@@ -194,10 +194,11 @@ def test_pasted_recipients_are_read_as_a_list_or_refused(page, served, tmp_path)
     page.locator("#mark input[type=file]").set_input_files(tmp_path / "terms.txt")
     for pasted, outcome in (
         ("Jo Li\nAl Ng\nJo  Li", "Jo Li is listed twice"),
-        ("Name\nJo Li\nAl Ng\nEd Wu", "3 copies made."),
+        ("Name\nJo Li\nAl Ng\nEd Wu", "Not taken as recipients: Name."),
+        ("client", "1 copy made."),
         ("Jo Li\tOslo\nAl Ng\tLima", "Give only the names"),
         ("Jo Li <jo@a.test>; Al Ng <al@b.test>", "2 copies made."),
     ):
         page.get_by_label("Recipients").fill(pasted)
         page.get_by_role("button", name="Make copies").click()
-        expect(page.locator("#mark h2")).to_contain_text(outcome)
+        expect(page.locator("#mark .verdict")).to_contain_text(outcome)

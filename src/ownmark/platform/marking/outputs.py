@@ -13,7 +13,7 @@ from ownmark.media import buckets
 from ownmark.media.files import sha256_of, write_atomically
 from ownmark.media.models.files import SUFFIXES as MODEL_SUFFIXES
 from ownmark.media.sources import is_undecodable, shown
-from ownmark.registry.models import PREFIX, registered_name
+from ownmark.registry.models import PREFIX, registered_name, split_uri
 
 _MAX_FILE_NAME_BYTES = 255
 _FIELD = re.compile(r"\{(\w*)\}")
@@ -54,7 +54,7 @@ def plan(
     for output in outputs.values():
         if template.startswith(PREFIX) and PREFIX in endings:
             name = registered_name(output)
-            if source.startswith(PREFIX) and name == re.split("[/@]", source)[1]:
+            if source.startswith(PREFIX) and name == split_uri(source)[0]:
                 raise OutputError(f"{output} is the source. Give the copies another name.")
             continue
         suffix = Path(output).suffix.lower()

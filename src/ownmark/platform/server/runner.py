@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import time
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -14,11 +13,11 @@ from ownmark import progress
 from ownmark.errors import PolicyError, UsageError, explain
 from ownmark.media import urls
 from ownmark.media.sources import File
-from ownmark.platform import recipients
 from ownmark.platform.copies import Copy
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
 from ownmark.platform.runner_pool import Runner
+from ownmark.platform.server import pasted_lists
 from ownmark.platform.server.records import finding_record
 from ownmark.platform.vault import Vault
 from ownmark.registry import models, versions
@@ -75,7 +74,7 @@ def _verify(home: Home, request: Request, stack: ExitStack) -> Request:
 def _mark(home: Home, request: Request, stack: ExitStack) -> Request:
     source, policy = request.pop("source"), Policy.of(home.path)
     if text := request.pop("to_list"):
-        request["to"] = _listed(text)
+        request["to"] = pasted_lists.names_in(text)
     if any(each.startswith("@") for each in request["to"]):  # elsewhere, a file to read
         raise UsageError("A recipient's name cannot start with @.")
     if urls.is_mlflow_uri(source):
@@ -111,20 +110,6 @@ def _mark(home: Home, request: Request, stack: ExitStack) -> Request:
     headline = f"{count} {'copy' if count == 1 else 'copies'} made"
     headline += f", {len(made) - count} refused." if count < len(made) else "."
     return {"results": [each.to_dict() for each in made], "files": files, "headline": headline}
-
-
-def _listed(text: str) -> list[str]:
-    """The names in a pasted list, which is read as a file of recipients is."""
-    (path := Path(INPUTS, "recipients")).parent.mkdir(exist_ok=True)
-    path.write_bytes("\n".join(filter(str.strip, text.splitlines())).encode(errors="replace"))
-    try:
-        return recipients.resolve(f"@{path}")
-    except UsageError as error:
-        sentences = re.split(r"(?<=\.) ", str(error).replace(str(path), "the list"))
-        cause = " ".join(each for each in sentences if "--column" not in each)
-        raise UsageError(
-            f"{cause[:1].upper()}{cause[1:]} Give only the names, one a line."
-        ) from error
 
 
 def _note_unused(kind: Kind, request: Request) -> None:
