@@ -101,3 +101,35 @@ def greedy_onnx(path):
         helper.make_node("ReduceMax", ["many"], ["y"], axes=[0], keepdims=0),
     ]
     return save_onnx(path, then=nodes, spread=[10_000_000, 1, 1])
+
+
+def save_tiff(path, side, content, tile_side=None):
+    """A grey TIFF of one deflated strip or, given a `tile_side`, of one tile."""
+    tags = {256: side, 257: side, 258: 8, 259: 8, 262: 1, 277: 1}
+    start = 256
+    if tile_side:
+        tags |= {322: tile_side, 323: tile_side, 324: start, 325: len(content)}
+    else:
+        tags |= {273: start, 278: side, 279: len(content)}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, tags[tag]) for tag in sorted(tags))
+    header = b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries
+    path.write_bytes(header.ljust(start, b"\0") + content)
+    return path
+
+
+def save_png(path, width, height, depth=8, channels=1, comment=None):
+    """A blank PNG. `comment` is deflated text."""
+
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    colour = {1: 0, 3: 2, 4: 6}[channels]
+    chunks = [chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0))]
+    if comment:
+        chunks.append(chunk(b"zTXt", b"Comment\0\0" + comment))
+    row = bytes(1 + width * channels * depth // 8)
+    chunks += [chunk(b"IDAT", deflated(row, height)), chunk(b"IEND", b"")]
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    return path
