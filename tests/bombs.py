@@ -3,6 +3,7 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import onnx
 import pdfs
@@ -132,4 +133,14 @@ def save_png(path, width, height, depth=8, channels=1, comment=None):
     row = bytes(1 + width * channels * depth // 8)
     chunks += [chunk(b"IDAT", deflated(row, height)), chunk(b"IEND", b"")]
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    return path
+
+
+def save_jpeg2000(path, side):
+    """A small picture whose headers claim this side, for the whole and for its one tile."""
+    content = bytearray(imagecodecs.jpeg2k_encode(np.eye(256, dtype=np.uint8), codecformat="jp2"))
+    sizes = content.find(b"\xff\x4f\xff\x51")
+    for place in (content.find(b"ihdr") + 4, sizes + 8, sizes + 24):
+        struct.pack_into(">II", content, place, side, side)
+    path.write_bytes(content)
     return path

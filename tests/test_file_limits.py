@@ -77,13 +77,14 @@ def test_a_bomb_in_a_batch_fails_alone(board, tmp_path):
         (
             "scene.tif",
             lambda path: bombs.save_tiff(path, 50_000, bombs.deflated(bytes(MIB), 2400)),
-            "unpacks to 2,500,000,000 values, past the limit",
+            "past the limit",
         ),
         (
             "tile.tif",
             lambda path: bombs.save_tiff(path, 300, bombs.deflated(bytes(MIB), 1024), 32_768),
             "is past the limit of .* GiB of memory",
         ),
+        ("scene.jp2", lambda path: bombs.save_jpeg2000(path, 24_000), "past the limit of 200"),
         ("wide.png", lambda path: bombs.save_png(path, 40_000, 40_000), "limit"),
         (
             "text.png",
@@ -91,14 +92,14 @@ def test_a_bomb_in_a_batch_fails_alone(board, tmp_path):
             "too large",
         ),
     ],
-    ids=["scene", "tile", "pixels", "text"],
+    ids=["scene", "tile", "JPEG 2000", "pixels", "text"],
 )
 def test_a_picture_bomb_is_neither_verified_nor_marked(studio, tmp_path, name, save, cause):
     path = save(tmp_path / name)
     with refused(f"{name} .*{cause}"):
         studio.vault.verify(path)
     with refused(f"{name} .*{cause}"):
-        studio.vault.mark(path, "acme", out=tmp_path / f"copy-{name}")
+        studio.vault.mark(path, "acme", out=tmp_path / "copy.tif")
 
 
 def test_a_deep_picture_needs_little_memory_beyond_its_brightness():

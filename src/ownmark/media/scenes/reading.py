@@ -23,7 +23,8 @@ Array = NDArray[Any]
 
 MAX_SAMPLES = 50_000_000_000  # pixels times bands
 MAX_BLOCK_BYTES = 1 << 30
-MAX_SAMPLES_PER_BYTE, SAMPLES_AT_ANY_SIZE = 200, 600_000_000
+LARGE_PIXELS, LARGE_SAMPLES = 200_000_000, 600_000_000
+MAX_SAMPLES_PER_BYTE = 200  # of a large scene
 """No imagery compresses so well. A few megabytes of one repeated tile could take hours to read."""
 
 _DRIVERS = {"TIFF": "GTiff", "JPEG 2000": "JP2OpenJPEG"}
@@ -32,6 +33,8 @@ _SEALED = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_PAM_ENABLED": "NO",
     "GDAL_GEOREF_SOURCES": "NONE",
+    # Split into rows, one tall strip would be inflated anew from its start for each window.
+    "GDAL_ENABLE_TIFF_SPLIT": "NO",
 }
 _SLAB_SAMPLES = 8_000_000
 _PATCH = 256
@@ -66,8 +69,10 @@ def open_scene(path: Path, name: str, form: str, *, trusted: bool) -> Iterator["
 
 
 def _check_compression(scene: "Scene", file_bytes: int) -> None:
-    samples = scene.size[0] * scene.size[1] * scene.dataset.count
-    if samples > max(SAMPLES_AT_ANY_SIZE, MAX_SAMPLES_PER_BYTE * file_bytes):
+    pixels = scene.size[0] * scene.size[1]
+    samples = pixels * scene.dataset.count
+    large = pixels > LARGE_PIXELS or samples > LARGE_SAMPLES
+    if large and samples > MAX_SAMPLES_PER_BYTE * file_bytes:
         raise DataError(
             f"{scene.name} unpacks to {samples:,} values, past the limit of "
             f"{MAX_SAMPLES_PER_BYTE} for each byte of a large scene. If it is mostly empty, crop "
