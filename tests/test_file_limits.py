@@ -47,13 +47,19 @@ def test_a_pdf_bomb_is_neither_verified_nor_marked(board, tmp_path, bomb):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_marking_refuses_a_bomb_in_a_font_that_nothing_draws(vault, tmp_path):
-    def hidden(pdf, page):
-        font = {"/FontDescriptor": {"/FontFile2": bombs.spaces(pdf, 200)}}
-        page.Resources.Font.Spare = font
+def spare_font(pdf, page):
+    page.Resources.Font.Spare = {"/FontDescriptor": {"/FontFile2": bombs.spaces(pdf, 200)}}
 
+
+def attachment(pdf, page):
+    pdf.attachments["notes.txt"] = b""
+    pdf.attachments["notes.txt"].obj.EF = {"/F": bombs.spaces(pdf, 600)}
+
+
+@pytest.mark.parametrize("bomb", [spare_font, attachment])
+def test_marking_refuses_a_bomb_that_no_page_draws(vault, tmp_path, bomb):
     with refused("past the limit"):
-        vault.mark(bombs.save_pdf(tmp_path / "bomb.pdf", hidden), out=tmp_path / "copy.pdf")
+        vault.mark(bombs.save_pdf(tmp_path / "bomb.pdf", bomb), out=tmp_path / "copy.pdf")
 
 
 def test_an_audit_has_the_same_limits(board, tmp_path):

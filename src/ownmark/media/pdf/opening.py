@@ -25,7 +25,8 @@ MAX_FONT_BYTES = MAX_PAGE_BYTES
 
 _DAMAGE = (pikepdf.PdfError, pikepdf.DataDecodingError, zlib.error)
 _LARGE_PAGE_BYTES = 2 << 20
-_FONT_STREAMS = ("/FontFile", "/FontFile2", "/FontFile3", "/CIDToGIDMap", "/Encoding")
+_FILE_KEYS = ("/F", "/UF", "/Metadata")
+_FONT_KEYS = ("/FontFile", "/FontFile2", "/FontFile3", "/CIDToGIDMap", "/Encoding")
 
 Node = Any
 """Any object of a PDF. What a file really holds under a key is known only when it is read."""
@@ -134,16 +135,22 @@ def check_markable(pdf: Pdf, content: bytes, name: str) -> None:
 
 def _check_unpacking(pdf: Pdf, drawings: list[tuple[Node, int]], name: str, most: int) -> None:
     """Marking unpacks these in its own process, so whatever would exhaust it must fail here."""
-    fonts = {each.objgen: each for owner in pdf.objects for each in _font_streams(owner)}
-    sizes = []
-    for font in fonts.values():
-        with suppress(*_DAMAGE):  # a damaged font is left alone, and the others are marked
-            sizes.append(_decoded_size(font))
-    if max(sizes, default=0) > MAX_FONT_BYTES:
-        raise DataError(f"{name} is past the limit of {MAX_FONT_BYTES >> 20} MiB for one font.")
-    if sum(sizes) + sum(size for _, size in drawings) > most:
+    # Pictures stay packed, unless the PDF also uses one as something else.
+    keys = {stream.objgen: key for each in pdf.objects for key, stream in _unpacked_by_key(each)}
+    total = 0
+    for stream in (each for each in pdf.objects if isinstance(each, Stream)):
+        if (key := keys.get(stream.objgen)) or stream.get("/Subtype") != "/Image":
+            with suppress(*_DAMAGE):  # a damaged font is left alone, and the others are marked
+                limit = MAX_FONT_BYTES if key in _FONT_KEYS else most
+                total += (size := _decoded_size(stream, limit))
+                if key in _FONT_KEYS and size > limit:
+                    raise DataError(f"{name} is past the limit of {limit >> 20} MiB for one font.")
+        if total > most:
+            break
+    if max(total, sum(size for _, size in drawings)) > most:
         raise DataError(
-            f"{name} is past the limit of {most >> 20:,} MiB of fonts and drawing instructions."
+            f"{name} is past the limit of {most >> 20:,} MiB of fonts, attachments and drawing "
+            "instructions, when unpacked."
         )
     for owner, size in drawings:
         if size > _LARGE_PAGE_BYTES:
@@ -152,8 +159,8 @@ def _check_unpacking(pdf: Pdf, drawings: list[tuple[Node, int]], name: str, most
         pdf.save(nowhere)
 
 
-def _font_streams(owner: Node) -> Iterator[Stream]:
-    """Those that this object refers to, itself or through the objects written inside it."""
+def _unpacked_by_key(owner: Node) -> Iterator[tuple[str, Stream]]:
+    """The fonts and files that this object refers to, itself or through the objects inside it."""
     if isinstance(owner, Dictionary | Stream):
         members = list(owner.items())
     elif isinstance(owner, pikepdf.Array):
@@ -161,10 +168,10 @@ def _font_streams(owner: Node) -> Iterator[Stream]:
     else:
         return
     for key, member in members:
-        if key in _FONT_STREAMS and isinstance(member, Stream):
-            yield member
+        if key in _FONT_KEYS + _FILE_KEYS and isinstance(member, Stream):
+            yield key, member
         elif isinstance(member, pikepdf.Object) and not member.is_indirect:
-            yield from _font_streams(member)
+            yield from _unpacked_by_key(member)
 
 
 def instructions(owner: Node, operators: str = "") -> list[Node]:
@@ -193,7 +200,8 @@ def _streams(owner: Node) -> list[Stream]:
     return [each for each in parts if isinstance(each, Stream)]
 
 
-def _decoded_size(stream: Stream) -> int:
+def _decoded_size(stream: Stream, most: int = MAX_PAGE_BYTES) -> int:
+    """A size past `most` may be counted only in part."""
     if stream.get("/Filter") not in ("/FlateDecode", pikepdf.Array([pikepdf.Name.FlateDecode])):
         return len(stream.read_bytes())
-    return len(zlib.decompressobj().decompress(stream.read_raw_bytes(), MAX_PAGE_BYTES + 1))
+    return len(zlib.decompressobj().decompress(stream.read_raw_bytes(), most + 1))
