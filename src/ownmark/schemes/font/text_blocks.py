@@ -21,8 +21,8 @@ _TILE = 32
 _LEAST_PITCH, _MOST_PITCH = 2.3, 8.5  # from line to line, in the pixels of one level
 _LEAST_CONTRAST, _LEAST_PEAK = 3, 0.2
 _LINES, _LENGTH, _STEPS = 4, 8, 8  # a strip's height and width in pitches, and samples to a pitch
-_LEAST_TILES = 4
-_LEGIBLE_PITCH, _MOST_HAZE = 11, 0.2
+_LEAST_TILES, _LEAST_OVERLAPPING_TILES = 4, 7
+_LEGIBLE_PITCH, _WIDEST_EDGE = 11, 0.2  # as for text at 55 dpi: in pixels, and of its height
 
 _TAPER = np.outer(*[np.hanning(_TILE + 2)[1:-1]] * 2).astype(np.float32)
 _FREQUENCIES = np.stack(np.meshgrid(*[fft.fftfreq(_TILE)] * 2), -1).reshape(-1, 2)
@@ -51,7 +51,8 @@ def text_blocks(brightness: Plane, covered: Coverage) -> Iterator[TextBlock]:
     """Yield those that lie outside what is covered, the smallest print first."""
     level, scale = brightness, 1
     while min(level.shape) >= _TILE:
-        step = _TILE // 2 if level.size < 500_000 else _TILE
+        few = level.size < 500_000
+        step, least = (_TILE // 2, _LEAST_OVERLAPPING_TILES) if few else (_TILE, _LEAST_TILES)
         tiles = np.lib.stride_tricks.sliding_window_view(level, (_TILE, _TILE))[::step, ::step]
         cells = np.argwhere(tiles[..., ::2].std((2, 3)) > _LEAST_CONTRAST)
         centres = cells[:, ::-1] * step + (_TILE - 1) / 2
@@ -64,7 +65,7 @@ def text_blocks(brightness: Plane, covered: Coverage) -> Iterator[TextBlock]:
         grid = np.zeros(tiles.shape[:2], bool)
         grid[tuple(cells[rows].T)] = True
         groups = ndimage.label(ndimage.binary_dilation(grid))[0][tuple(cells[rows].T)]
-        for group in np.flatnonzero(np.bincount(groups) >= _LEAST_TILES):
+        for group in np.flatnonzero(np.bincount(groups) >= least):
             own, apart = centres[rows[groups == group]] * scale, pitches[groups == group] * scale
             yield TextBlock(own, _TILE * scale, _is_legible(brightness, own, apart))
         level, scale = shrunk(level, reduced((level.shape[1], level.shape[0]), 2)), 2 * scale
@@ -121,10 +122,15 @@ def _is_print(strips: Plane) -> NDArray[np.bool_]:
 
 
 def _is_legible(brightness: Plane, centres: Points, pitches: Points) -> bool:
-    """Return whether the print is large enough, and paper shows between its strokes."""
+    """Return whether the print is large enough, and its strokes sharp for its height."""
     if np.median(np.hypot(*pitches.T)) < _LEGIBLE_PITCH:
         return False
-    ink, paper = _ink_and_paper(_strips(brightness, centres[:16], pitches[:16], 3 * _STEPS))
-    darkness = np.abs(ink - np.median(paper, (1, 2), keepdims=True))
-    faint, full = np.percentile(darkness, (20, 95), (1, 2))
-    return bool(np.median(faint / (full + 1e-9)) < _MOST_HAZE)
+    some = slice(None, None, len(centres) // 16 + 1)
+    strips = _strips(brightness, centres[some], pitches[some], 4 * _STEPS)
+    ink, paper = _ink_and_paper(strips)
+    darkness = np.abs(strips - np.median(paper, (1, 2))[:, None, None, None])
+    profile = darkness.mean((1, 3))
+    height = (profile > 0.5 * profile.max(1, keepdims=True)).sum(1)
+    steepest = np.percentile(np.abs(np.diff(ink)), 95, (1, 2))
+    edge = np.percentile(darkness, 98, (1, 2, 3)) / (steepest + 1e-9)
+    return bool(np.median(edge / np.maximum(height, 1)) < _WIDEST_EDGE)
