@@ -32,7 +32,7 @@ _TRIES, _ROUNDS, _RIVALS, _DOCUMENTS = 32, 40, 6, 32
 _LEAST_FREE, _SAMPLED_CUTS = 30, 300
 _STRETCH = np.ones(15)  # the glyphs around one, in the order that they are drawn
 _LEAST_MET, _CHANCE_SHARE = 6, 0.34
-_NEAR = 0.7  # em
+_NEAR, _MOST_MISFIT = 0.7, 0.075  # em
 _WHOLE_GLYPH = 0.75  # The cutter is less sure of one that is sliced or spoilt.
 
 
@@ -161,13 +161,15 @@ class _Grower:
         page, document = library.page_around(seed.start), library.document_of(seed.start)
         if seed.start + len(seed.cuts) > page.stop:
             return None
-        layout, start = library.layout(document), library.starts[document]
-        own = slice(page.start - start, page.stop - start)
-        matrices = layout.matrices[own].astype(np.float64)
-        middles = record.boxes_of(layout.windows[library.indexes[document].shapes[own]]).mean(1)
-        centres, shapes = record.on_page(middles, matrices), library.shapes[page.start : page.stop]
+        matrices, _, centres = self._geometry(range(seed.start, seed.start + len(seed.cuts)))
+        em = float(np.median(record.ems_of(matrices)))
+        if _misfit(centres, self._pixels[seed.cuts])[1] > _MOST_MISFIT * em:
+            return None  # Other letters have other widths, and most false seeds end here.
+        (matrices, middles, centres), shapes = (
+            self._geometry(page),
+            library.shapes[page.start : page.stop],
+        )
         glyphs = seed.start - page.start + np.arange(len(seed.cuts))
-        em = float(np.median(record.ems_of(matrices[glyphs])))
         cuts, glyphs = self._matched(centres, library.looks[shapes], em, seed.cuts, glyphs)
         # A screenshot is flat, so what is matched of it also places what is far away or sliced.
         screen = len(cuts) >= _LEAST_MATCHED and _on_a_screen(
@@ -206,6 +208,16 @@ class _Grower:
         mapped = np.concatenate([linear, origins[:, None]], 1)
         explained = np.union1d(cuts, self._free[beside])
         return Placement(document, shows + page.start, mapped, explained, merit)
+
+    def _geometry(self, glyphs: range) -> tuple[Points, Points, Points]:
+        """Return their matrices, and the middles of their ink in em and on the page."""
+        library = self._library
+        document = library.document_of(glyphs.start)
+        layout, start = library.layout(document), library.starts[document]
+        own = slice(glyphs.start - start, glyphs.stop - start)
+        matrices = layout.matrices[own].astype(np.float64)
+        middles = record.boxes_of(layout.windows[library.indexes[document].shapes[own]]).mean(1)
+        return matrices, middles, record.on_page(middles, matrices)
 
     def _only_a_phrase(self, matched: Rows, seed: Seed) -> bool:
         """Which any two documents may share: its line goes on otherwise, as do those around it."""
@@ -270,10 +282,15 @@ def _in_stretch(count: int, glyphs: Rows) -> Rows:
 
 def _on_a_screen(page: Points, pixels: Points, em: float) -> bool:
     """Whether scaling and quarter turns alone take one to the other."""
+    turn, left = _misfit(page, pixels)
+    return bool(abs(np.angle(turn**4)) < 0.02 and left < 1.2 * _NOISE * em)
+
+
+def _misfit(page: Points, pixels: Points) -> tuple[complex, float]:
+    """Return the scale and turn that best take one to the other, and the usual error in points."""
     source, target = ((each - each.mean(0)) @ (1, 1j) for each in (page, pixels))
-    turn = np.vdot(source, target) / (np.vdot(source, source).real + 1e-12)
-    left = np.median(np.abs(target - turn * source))
-    return bool(abs(np.angle(turn**4)) < 0.02 and left < 1.2 * _NOISE * em * abs(turn))
+    turn = complex(np.vdot(source, target) / (np.vdot(source, source).real + 1e-12))
+    return turn, float(np.median(np.abs(target - turn * source))) / (abs(turn) + 1e-12)
 
 
 def _terms(points: Points) -> Points:

@@ -19,6 +19,7 @@ from ownmark.schemes.font.views import View, ViewFinder
 _TEXT, _CLEAR, _SHARP, _LEGIBLE_EM = 0.72, 0.79, 0.83, 8.5
 _LEAST_CUTS, _LEAST_TEXT = 8, 40
 _MOST_SEARCHES = 32
+_LEAST_WORTH = 30  # bits, which is too few to name anyone
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,15 @@ def scan(library: Library, brightness: Plane) -> Scan:
         if not block.is_in(scanner.covered):
             scanner.search_all(block.box)
             unclear |= not (block.legible or block.is_in(scanner.covered))
-    return Scan(scanner.pages, len(scanner.text), unclear or scanner.missed_text())
+    characters = len(scanner.text)
+    pages = [each for each in scanner.pages if not all(_by_chance(r, characters) for r in each)]
+    return Scan(pages, characters, unclear or scanner.missed_text())
+
+
+def _by_chance(reading: Reading, characters: int) -> bool:
+    """Return whether it is only a phrase among other text, and in another typeface than ours."""
+    fits_badly = reading.worth < min(0.5 * len(reading.slots), _LEAST_WORTH)
+    return fits_badly and reading.characters < 0.2 * characters
 
 
 class _Scanner:
@@ -70,7 +79,8 @@ class _Scanner:
                 continue
             first = not (tried or self._searches > 1)
             tried.append(window)
-            if first or window.whole is window or self._shows_a_page(window):
+            hopeless = _merit(window) < max(map(_merit, tried)) - 0.12
+            if first or window.whole is window or (not hopeless and self._shows_a_page(window)):
                 searched.append(window.whole)
                 if self._read(searched[-1]):
                     return
@@ -98,13 +108,14 @@ class _Scanner:
         return _has_text(window) and any(placements(self._library, window))
 
     def _read(self, view: View) -> bool:
-        found = False
+        """Read its pages, and return whether they are more than a phrase or two of its text."""
+        before = len(self.covered)
         for rivals in placements(self._library, view) if _has_text(view) else ():
             if readings := read_places(self._library, view, rivals):
-                found, explained = True, view.coverage(rivals[0].cuts)
+                explained = view.coverage(rivals[0].cuts)
                 self.pages.append(readings)
                 self.covered, self.text = self.covered | explained, self.text | explained
-        if found:
+        if found := len(self.covered) - before > 0.1 * (view.clarity > _TEXT).sum():
             self.text |= view.coverage((view.clarity > _TEXT) & view.unsliced)
         return found
 
