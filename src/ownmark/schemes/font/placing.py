@@ -91,7 +91,7 @@ def placements(library: Library, view: View) -> Iterator[list[Placement]]:
         return
     near = KDTree(cuts.centres).query(cuts.centres, 5)[1]
     looks = signatures(view.ink, cuts.centres, np.median(cuts.ems[near], 1), cuts.sizes, blur=0.6)
-    ways = WAYS
+    ways = list(WAYS)
     while True:
         grower = _Grower(library, view, looks, np.flatnonzero(free))
         thorough = (*ways, EVERY_RUN) if free.sum() > _SAMPLED_CUTS else ways
@@ -99,7 +99,7 @@ def placements(library: Library, view: View) -> Iterator[list[Placement]]:
         if not (found := next(filter(None, tried), None)):
             return
         yield found
-        free[found[0].cuts], ways = False, WAYS[:1]
+        free[found[0].cuts], ways = False, ways[:1]
         if free.sum() < _LEAST_FREE:
             return
 

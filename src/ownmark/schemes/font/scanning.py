@@ -37,7 +37,8 @@ def scan(library: Library, brightness: Plane) -> Scan:
     unclear = False
     for block in text_blocks(brightness, scanner.covered):
         if not block.is_in(scanner.covered):
-            scanner.search_all(block.box)
+            if not block.is_in(scanner.text):
+                scanner.search_all(block.box)
             unclear |= not (block.legible or block.is_in(scanner.covered))
     characters = len(scanner.text)
     pages = [each for each in scanner.pages if not all(_by_chance(r, characters) for r in each)]
@@ -117,7 +118,7 @@ class _Scanner:
                 self.covered, self.text = self.covered | explained, self.text | explained
         if found := len(self.covered) - before > 0.1 * (view.clarity > _TEXT).sum():
             self.text |= view.coverage((view.clarity > _TEXT) & view.unsliced)
-        return found
+        return bool(found)
 
 
 def _has_text(view: View) -> bool:

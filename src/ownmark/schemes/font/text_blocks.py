@@ -55,7 +55,7 @@ def text_blocks(brightness: Plane, covered: Coverage) -> Iterator[TextBlock]:
         step, least = (_TILE // 2, _LEAST_OVERLAPPING_TILES) if few else (_TILE, _LEAST_TILES)
         tiles = np.lib.stride_tricks.sliding_window_view(level, (_TILE, _TILE))[::step, ::step]
         cells = np.argwhere(tiles[..., ::2].std((2, 3)) > _LEAST_CONTRAST)
-        centres = cells[:, ::-1] * step + (_TILE - 1) / 2
+        centres: Points = cells[:, ::-1].astype(np.float64) * step + (_TILE - 1) / 2
         rows = np.flatnonzero(~_covered(centres * scale, scale, covered))
         pitches, periodic = _pitches(tiles[tuple(cells[rows].T)])
         rows, pitches = rows[periodic], pitches[periodic]

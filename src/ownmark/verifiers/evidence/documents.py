@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from math import comb, log10
 from typing import NamedTuple
 
@@ -105,7 +105,8 @@ def _trials(exhibit: Exhibit, auditor: Auditor, library: Library) -> tuple[list[
         with pages.of_pdf(content, path.name, auditor.password, intact) as suspect:
             for readings in documents.trials(documents.look(library, suspect).pages)[0]:
                 trials.append(_Trial(readings, suspect.part(*(r.picture for r in readings))))
-    with nullcontext([]) if intact else pictures_in(path, auditor.password) as found:
+    with ExitStack() as stack:
+        found = [] if intact else stack.enter_context(pictures_in(path, auditor.password))
         for part in (each for each in found if not each.on_page):
             with suppress(DataError):  # Verify reports it as unread.
                 seen = documents.look(library, pages.of_picture(part.picture(), path.name))
