@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from ownmark.media.brightness import Plane
 from ownmark.schemes.font.coverage import Coverage
@@ -17,7 +19,8 @@ from ownmark.schemes.font.views import View, ViewFinder
 # The cutter's sureness is about 0.55 on a photo, 0.65 on text that lies on its side, 0.76 on text
 # at 40 dpi, and 0.85 on clear text. Pages are found without fail from 8.5 pixels to the em.
 _TEXT, _CLEAR, _SHARP, _LEGIBLE_EM = 0.72, 0.79, 0.83, 8.5
-_LEAST_CUTS, _LEAST_TEXT = 8, 40
+_LEAST_CUTS, _LEAST_TEXT, _NEIGHBOURHOOD = 8, 40, 100
+_HOPELESS, _TIE = 0.035, 0.012  # differences in sureness between two views of one text
 _MOST_SEARCHES = 32
 _LEAST_WORTH = 30  # bits, which is too few to name anyone
 
@@ -35,11 +38,10 @@ def scan(library: Library, brightness: Plane) -> Scan:
     scanner = _Scanner(library, brightness)
     scanner.search_all()
     unclear = False
-    for block in text_blocks(brightness, scanner.covered):
+    for block in text_blocks(brightness, scanner.legible):
         if not block.is_in(scanner.covered):
-            if not block.is_in(scanner.text):
-                scanner.search_all(block.box)
-            unclear |= not (block.legible or block.is_in(scanner.covered))
+            scanner.search_all(block.box)
+        unclear |= not (block.legible or block.is_in(scanner.legible))
     characters = len(scanner.text)
     pages = [each for each in scanner.pages if not all(_by_chance(r, characters) for r in each)]
     return Scan(pages, characters, unclear or scanner.missed_text())
@@ -51,10 +53,17 @@ def _by_chance(reading: Reading, characters: int) -> bool:
     return fits_badly and reading.characters < 0.2 * characters
 
 
+class _Tried(NamedTuple):
+    merit: float
+    window: View
+    searched: View | None  # all of the picture in the same way, if that was read
+
+
 class _Scanner:
     def __init__(self, library: Library, brightness: Plane) -> None:
         self.pages: list[list[Reading]] = []
-        self.covered = Coverage()  # what was read, or is legible and on no recorded page
+        self.covered = Coverage()  # what needs no further search
+        self.legible = Coverage()  # what was read, or is clear enough to have been
         self.text = Coverage()
         self._library, self._finder = library, ViewFinder(brightness)
         self._tiny = Coverage()
@@ -69,41 +78,42 @@ class _Scanner:
                 return
 
     def missed_text(self) -> bool:
-        tiny = (~self.covered.holds(self._tiny.centres)).sum()
+        tiny = (~self.legible.holds(self._tiny.centres)).sum()
         return bool(tiny >= _LEAST_TEXT or self._searches >= _MOST_SEARCHES)
 
     def _search(self, windows: Iterable[View]) -> None:
-        tried: list[View] = []
-        searched: list[View] = []  # as a whole
+        tried: list[_Tried] = []
         for window in windows:
-            if any(_alike(window, each) for each in tried):
+            if any(_alike(window, each.window) for each in tried):
                 continue
-            first = not (tried or self._searches > 1)
-            tried.append(window)
-            hopeless = _merit(window) < max(map(_merit, tried)) - 0.12
-            if first or window.whole is window or (not hopeless and self._shows_a_page(window)):
-                searched.append(window.whole)
-                if self._read(searched[-1]):
+            merit, whole = _merit(window), window.whole
+            first = not tried and self._searches == 1
+            hopeful = all(merit > each.merit - _HOPELESS for each in tried)
+            if first or whole is window or (hopeful and self._shows_a_page(window)):
+                if self._read(whole):
                     return
-            if len(tried) == 4 and window.whole is not window and max(map(_merit, tried)) > _SHARP:
+                tried.append(_Tried(merit + _TIE, window, whole))
+            else:
+                tried.append(_Tried(merit, window, None))
+            if len(tried) == 4 and whole is not window and any(t.merit > _SHARP for t in tried):
                 break  # Its size is right, and every way up has been tried.
-        if not tried or _merit(best := max(tried, key=_merit)) < _TEXT:
+        if not tried or (best := max(tried, key=lambda each: each.merit)).merit < _TEXT:
             return
-        # A few lines of a copy may lie outside the window. Chinese looks much the same inverted.
-        for window in sorted(tried, key=_merit, reverse=True):
-            if _merit(window) > _merit(best) - 0.005 and not any(
-                _alike(window, s) for s in searched
-            ):
-                searched.append(window.whole)
-                if self._read(searched[-1]):
-                    return
-        view = next(each for each in searched if _alike(best, each))
-        text, clear = view.coverage(view.clarity > _TEXT), view.coverage(view.clarity > _CLEAR)
+        # A few lines of a copy may lie outside the window.
+        view = best.searched or best.window.whole
+        if best.searched or not self._read(view):
+            self._set_aside(view, best.merit)
+
+    def _set_aside(self, view: View, merit: float) -> None:
+        """Note the text that a view shows the right way up, and that is on no recorded page."""
+        text = view.coverage(view.clarity > _TEXT)
         self.text |= text
         if view.em < _LEGIBLE_EM:
             self._tiny |= text
-        else:
-            self.covered |= clear
+            return
+        upright = ~_may_be_inverted(view)
+        self.covered |= view.coverage(upright & (view.clarity > min(_CLEAR, merit - 0.08)))
+        self.legible |= view.coverage(view.clarity > _CLEAR)
 
     def _shows_a_page(self, window: View) -> bool:
         return _has_text(window) and any(placements(self._library, window))
@@ -115,10 +125,23 @@ class _Scanner:
             if readings := read_places(self._library, view, rivals):
                 explained = view.coverage(rivals[0].cuts)
                 self.pages.append(readings)
-                self.covered, self.text = self.covered | explained, self.text | explained
+                self.covered |= explained
+                self.legible |= explained
+                self.text |= explained
         if found := len(self.covered) - before > 0.1 * (view.clarity > _TEXT).sum():
             self.text |= view.coverage((view.clarity > _TEXT) & view.unsliced)
         return bool(found)
+
+
+def _may_be_inverted(view: View) -> NDArray[np.bool_]:
+    """Return the cuts of a large part that is a little less clear, as inverted text is."""
+    new = np.flatnonzero(view.unread)
+    duller = np.zeros(len(view.cuts), bool)
+    if len(new) > 2 * _NEIGHBOURHOOD:
+        centres = view.cuts.centres[new]
+        clarity = view.clarity[new][KDTree(centres).query(centres, _NEIGHBOURHOOD)[1]].mean(1)
+        duller[new] = clarity < np.percentile(clarity, 75) - 0.025
+    return np.asarray(duller & (duller.sum() > 0.2 * len(new)))
 
 
 def _has_text(view: View) -> bool:

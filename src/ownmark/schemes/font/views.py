@@ -127,9 +127,17 @@ class ViewFinder:
         self._brightness = brightness
         self._blots: dict[bool, _Blots] = {}
 
+    @cached_property
+    def _has_other_ground(self) -> bool:
+        """Whether any patch has a shade far from the paper's, to hold text of the opposite kind."""
+        shades = at_most(self._brightness, 32, 1)[0]
+        return bool((np.abs(shades - np.median(shades)) > 100).sum() >= 3)
+
     def views(self, covered: Coverage, box: NDArray[np.float64] | None = None) -> Iterator[View]:
         """Yield windows on glyphs that are in the box and not covered, the likeliest first."""
         for inverted in (self._light_text, not self._light_text):
+            if len(covered) and inverted != self._light_text and not self._has_other_ground:
+                continue
             if inverted not in self._blots:
                 self._blots[inverted] = _Blots(
                     255 - self._brightness if inverted else self._brightness
