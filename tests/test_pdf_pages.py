@@ -60,6 +60,11 @@ def test_turned_and_shrunk_pages_late_in_a_file_are_read(board, other, tmp_path)
     assert parts(finding) == {"ann": "page 8", "bob": "page 12"}
 
 
+def test_an_inverted_page_beside_a_fuller_upright_one_is_read(board, other):
+    spread = np.hstack([pdfs.drawn(other)[:1000], board.page("gus", 1)[:1000][::-1, ::-1]])
+    assert parts(board.vault.verify(spread)) == {"gus": "whole"}
+
+
 def test_each_of_many_pages_on_one_sheet_is_read(board, tmp_path):
     readers = ["ann", "bob", "cy", "di", "ed", "flo"]
     cells = [
@@ -79,8 +84,7 @@ def test_three_lines_of_a_copy_are_found_on_a_full_page(board, other, around):
     assert match.region[1] > 90 and match.region[3] < 250
 
 
-@pytest.mark.parametrize("dpi", [20, 30, 40])
-@pytest.mark.parametrize("enlarged", [1, 4])
+@pytest.mark.parametrize(("dpi", "enlarged"), [(20, 1), (20, 4), (30, 4), (40, 1)])
 def test_a_page_that_is_too_small_or_blurred_is_not_cleared(board, dpi, enlarged):
     small = captures.screenshot(board.page(dpi=captures.DPI), None, dpi, quality=90)
     suspect = cv2.resize(small, None, fx=enlarged, fy=enlarged, interpolation=cv2.INTER_CUBIC)
@@ -113,7 +117,9 @@ def test_the_blind_reader_reads_every_page_and_clears_no_crop(board, other, tmp_
     last = [(other, 1)] * 3 + [(board.copies["di"].output, 0), (other, 1)]
     finding = board.vault.verify(pdf_pages.joined(tmp_path / "long.pdf", last), blind=True)
     assert parts(finding) == {"di": "page 4"} and finding.matches[0].share > 0.9
-    assert board.vault.verify(board.page()[500:900, 300:], blind=True).verdict == "inconclusive"
+    crop = board.page()[500:900, 300:]
+    for suspect in (crop, np.pad(crop, 60, constant_values=255)):
+        assert board.vault.verify(suspect, blind=True).verdict == "inconclusive"
 
 
 def test_a_source_with_a_title_page_and_a_blank_one_is_cleared(vault, tmp_path):

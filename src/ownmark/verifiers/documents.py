@@ -90,10 +90,11 @@ def examine_blindly(shelf: Shelf, suspect: Pages, alpha: float, schemes: int = 1
     for number, picture in suspect.pictures:
         pages = [page for page in blind.cut(picture) if len(page.slots) >= MIN_GLYPHS]
         own = [hit for page in pages for hit in _blind_hits(shelf, page, lengths, rule)]
+        seen = _look_if_unsealed(shelf, picture)
         for hit in _worth_keeping(own, rule):
-            share = _share_if_known(shelf, picture, hit) if rule.accuses(hit.bound) else None
+            share = _share(seen, hit.document, {0}) if seen else None
             hits.append(replace(hit, pictures=[number], share=share))
-        doubts[number] = _blind_doubt(picture, pages)
+        doubts[number] = _blind_doubt(picture, pages, seen)
         if suspect.intact and any(rule.accuses(hit.bound) for hit in own):
             break
     if not hits:
@@ -168,18 +169,22 @@ def _share(seen: Seen, document: int, pictures: set[int]) -> float:
     return round(min(own / max(sum(seen.pictures[n].characters for n in pictures), 1), 1), 2)
 
 
-def _share_if_known(shelf: Shelf, picture: Plane, hit: Hit) -> float | None:
-    """A mark can be moved onto other words, which only the sealed document can tell."""
+def _look_if_unsealed(shelf: Shelf, picture: Plane) -> Seen | None:
+    """Only the sealed documents can tell that a mark was moved onto other words, or was missed."""
     with suppress(LedgerError):
-        return _share(look(shelf.library, Pages("", [(0, picture)], 1)), hit.document, {0})
+        return look(shelf.library, Pages("", [(0, picture)], 1))
     return None
 
 
-def _blind_doubt(picture: Plane, pages: list[blind.Page]) -> str | None:
-    if pages and (fault := pages[0].fault):
+def _blind_doubt(picture: Plane, pages: list[blind.Page], seen: Seen | None) -> str | None:
+    fault = pages[0].fault if pages else None
+    if seen and any(each.twinned for places in seen.pages for each in places):
+        fault = fault or "it shows twin fonts that were not read"
+    if fault:
         return f"The blind reader needs a whole, flat page, and {fault}. Try without --blind."
-    legible = all(block.legible for block in text_blocks(picture, Coverage()))
-    return None if legible else ILLEGIBLE
+    if seen:
+        return ILLEGIBLE if seen.pictures[0].illegible else None
+    return None if all(each.legible for each in text_blocks(picture, Coverage())) else ILLEGIBLE
 
 
 def _blind_hits(shelf: Shelf, page: blind.Page, lengths: list[int], rule: Rule) -> Iterator[Hit]:
