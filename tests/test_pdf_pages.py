@@ -102,14 +102,14 @@ def test_only_the_page_that_cannot_be_read_is_doubted(board, other, tmp_path):
     assert "page 1" not in doubted(finding) and "too small or too unclear" in finding.reason
 
 
-def test_a_huge_sheet_and_a_damaged_page_are_not_cleared(board, tmp_path):
+def test_a_huge_sheet_and_a_damaged_page_are_not_cleared(board, shelf, tmp_path):
     line = [((board.copies["ann"].output, 1), [1, 0, 0, 1, 100, 100])]
     finding = board.vault.verify(pdf_pages.imposed(tmp_path / "huge.pdf", [line], (14400, 14400)))
     assert finding.verdict == "inconclusive" and doubted(finding) == ["page 1"]
 
     whole = pdf_pages.joined(tmp_path / "whole.pdf", [(board.source, 1)] * 2).read_bytes()
-    (tmp_path / "damaged.pdf").write_bytes(whole.replace(b"/Count 2", b"/Count 3"))
-    finding = board.vault.verify(tmp_path / "damaged.pdf")
+    with pages.of_pdf(whole.replace(b"/Count 2", b"/Count 3"), "damaged.pdf", None) as suspect:
+        finding = documents.examine(shelf, suspect, 1e-9).finding
     assert finding.verdict == "inconclusive" and "page 3" in doubted(finding)
 
 

@@ -220,10 +220,10 @@ def test_one_vault_traces_photos_and_pages_and_shares_alpha_between_them(board, 
     assert not copied.verify(board.page()[100:400], name="memo").matches
 
 
-def test_a_folders_pdfs_count_only_where_documents_were_marked(board, studio, tmp_path):
+def test_a_folders_pdfs_are_read_whether_documents_or_images_were_marked(board, studio, tmp_path):
     for path in (board.source, studio.source):
         shutil.copy(path, tmp_path)
-    assert [len(list(each.vault.verify_each(tmp_path))) for each in (board, studio)] == [2, 1]
+    assert [len(list(each.vault.verify_each(tmp_path))) for each in (board, studio)] == [2, 2]
 
 
 def test_marking_a_file_does_not_make_it_safe_to_load_as_a_model(spare, tmp_path):
