@@ -110,7 +110,13 @@ def _on_page(pages: "Pages", number: int, seen: set[bytes]) -> Iterator[Part]:
         check_size(*placed[index].size)
         return Grey(pages.call(embedded.decode, number, index))
 
-    page, placed, small = f"page {number + 1}", pages.call(embedded.placed_on, number), []
+    page, small = f"page {number + 1}", []
+    try:
+        placed = pages.call(embedded.placed_on, number)
+    except DataError as error:
+        pages.call(len)  # This raises it again if the whole file is past a limit.
+        yield Part(f"{page}, pictures", doubt=str(error))
+        return
     pieces = embedded.pieces(placed)
     joined = set(pieces) if sum(prod(each.size) for each in pieces) >= MIN_SIDE**2 else set()
     for index, each in enumerate(placed):
