@@ -200,7 +200,7 @@ class _Grower:
         met = (distance < _NEAR * shown) & self._whole[nearest]
         other = _other_text(len(centres), shows[met], glyphs)[shows]
         if other.sum() > len(glyphs):  # Most of it is, so what met nothing is not there either.
-            other |= _in_stretch(len(centres), glyphs)[shows] < _LEAST_MET / 2
+            other |= _in_stretch(len(centres), glyphs)[shows] < _LEAST_MET
         shows, seen = shows[~other], seen[~other]
         beside = KDTree(seen).query(self._pixels[self._free])[0] < 0.5 * shown
         linear = matrices[shows, :2] @ warp.slopes(centres[shows])
