@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import zipfile
 from dataclasses import replace
 from math import comb
 from pathlib import Path
@@ -21,7 +22,7 @@ from test_evidence import members, named, resigned
 import ownmark
 from ownmark import Vault
 from ownmark.datasets.synthetic import minutes
-from ownmark.errors import UsageError
+from ownmark.errors import BundleError, UsageError
 from ownmark.schemes.font import record
 from ownmark.schemes.font.bits import PAGE_SHIFT, Code
 from ownmark.verifiers.evidence import bundle
@@ -210,3 +211,12 @@ def test_a_transcript_of_nonsense_is_a_fault(lab, spare, tmp_path, transcript):
     contents[named(contents, "transcript.json")] = json.dumps(transcript).encode()
     audit = ownmark.audit(resigned(tmp_path / "nonsense.zip", contents))
     assert audit.intact and audit.faults and audit.exit_status == 1
+
+
+@pytest.mark.parametrize("member", ["suspect.npy", "suspect/pages", "copies/a/transcript.json"])
+def test_a_member_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch, member):
+    monkeypatch.setattr(bundle, "_MAX_HELD_BYTES", 1 << 20)
+    with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(member, bytes(2 << 20))
+    with pytest.raises(BundleError, match="20 times its packed size"):
+        ownmark.audit(tmp_path / "bomb.zip")

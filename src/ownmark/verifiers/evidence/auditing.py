@@ -8,6 +8,7 @@ from importlib import import_module
 from math import floor, log10
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 from ownmark.errors import BundleError, OwnmarkError, StampError, UsageError, cause
 from ownmark.keys import KEY_BYTES, Key, PublicKey
@@ -110,7 +111,7 @@ def audit(
                 result.faults.append(str(error))
             except OwnmarkError:
                 raise
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
+            except (ValueError, LookupError, TypeError, AttributeError, BadZipFile) as error:
                 # It is signed, but it is nonsense.
                 result.faults.append(f"{claim.member('')} cannot be used: {cause(error)}")
     if result.matches:

@@ -24,6 +24,7 @@ MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
 MAX_BYTES, MAX_MEMBERS = 8 << 30, 1000
 
 _MAX_MANIFEST_BYTES = 4 << 20
+_MAX_HELD_BYTES, _MAX_EXPANSION = 256 << 20, 20  # of a member that is read into memory whole
 _MEMBER = re.compile(r"[\w-]+(\.[\w-]+)?(/[\w-]+(\.[\w-]+)?)*", re.ASCII)
 _SIGNED_AS = b"ownmark evidence\n"
 
@@ -154,4 +155,15 @@ def _check(path: Path, members: list[zipfile.ZipInfo]) -> None:
             raise BundleError(f"{path} has the member {name} twice.")
         if name in (MANIFEST, SIGNATURE) and member.file_size > _MAX_MANIFEST_BYTES:
             raise BundleError(f"{name} in {path} is past the limit of 4 MiB.")
+        # A suspect or an original is decoded from the disk, under the limits of its format.
+        if name.endswith(".npy") or not re.fullmatch(r"(suspect|original)(\.\w+)?", name):
+            check_expansion(f"{name} in {path}", member.file_size, member.compress_size)
         seen.add(name.lower())
+
+
+def check_expansion(label: str, size: int, packed: int) -> None:
+    if size > max(_MAX_HELD_BYTES, _MAX_EXPANSION * packed):
+        raise BundleError(
+            f"{label} is past the limit of {_MAX_HELD_BYTES >> 20} MiB, or {_MAX_EXPANSION} times "
+            "its packed size."
+        )

@@ -1,8 +1,10 @@
 """Score a suspect document against one copy, from a bundle alone."""
 
 import hashlib
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from math import comb, log10
 from typing import NamedTuple
 
@@ -19,9 +21,12 @@ from ownmark.schemes.font.search import Library
 from ownmark.significance import score_bound
 from ownmark.verifiers import documents, pages
 from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score, pictures_in
-from ownmark.verifiers.findings import WHOLE
 
 _BLANK_PAGE = hashlib.sha256().hexdigest()
+
+# A PDF is scored twice at most. The issued file's digest, which is the accuser's word, chooses one
+# of two places to stop reading.
+_WAYS_TO_READ_PDF = 4
 
 
 class _Trial(NamedTuple):
@@ -32,25 +37,26 @@ class _Trial(NamedTuple):
 def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
     recorded = record.unpacked(record.Manifest, exhibit.patterns).pages
     index, layout = _shown_pages(exhibit, recorded)
-    shown = int(np.count_nonzero(np.diff(index.pages)))
+    shown = np.flatnonzero(np.diff(index.pages)).tolist()
     total = sum(digest != _BLANK_PAGE for digest in recorded)
-    trials, readings = _trials(exhibit, auditor, Library([index], lambda _: layout))
-    bounds = [
-        float(score_bound(Code(slots).signs(exhibit.key, exhibit.papers.draw.patterns), scores))
-        for slots, scores in (informed.summed(each.readings) for each in trials)
-    ]
-    choices = log10_page_choices(shown, total)
+    choices = log10_page_choices(len(shown), total)
     counted = (
-        f"The owner chose {shown} of the document's {total} pages for copy "
+        f"The owner chose {len(shown)} of the document's {total} pages for copy "
         f"{exhibit.claim.copy_id}. Counting that choice weakens the bound by 1e{choices:.0f}."
     )
-    return Score(
-        min(bounds, default=0),
-        readings,
-        choices,
-        part=trials[int(np.argmin(bounds))].part if trials else WHOLE,
-        checked=(counted,) if shown < total else (),
-    )
+    best = Score(0, 1, choices, checked=(counted,) if len(shown) < total else ())
+    ways = _WAYS_TO_READ_PDF if forms.is_document(exhibit.suspect_file(auditor)) else 1
+    with closing(_rounds(exhibit, auditor, Library([index], lambda _: layout), shown)) as rounds:
+        for trials in rounds:
+            for trial in trials:
+                slots, scores = informed.summed(trial.readings)
+                signs = Code(slots).signs(exhibit.key, exhibit.papers.draw.patterns)
+                bound, readings = float(score_bound(signs, scores)), ways * len(trials)
+                score = replace(best, bound=bound, readings=readings, part=trial.part)
+                best = min(best, score, key=exhibit.corrected)
+            if exhibit.is_settled(best, auditor):
+                break
+    return best
 
 
 def log10_page_choices(shown: int, total: int) -> float:
@@ -96,20 +102,32 @@ def with_canonical_shapes(index: Index, layout: Layout) -> tuple[Index, Layout]:
     )
 
 
-def _trials(exhibit: Exhibit, auditor: Auditor, library: Library) -> tuple[list[_Trial], int]:
-    """Return the groups of readings to score, and how many to count."""
-    path, trials, intact = exhibit.suspect_file(auditor), [], False
-    if paged := forms.is_document(path):
+def _rounds(
+    exhibit: Exhibit, auditor: Auditor, library: Library, shown: list[int]
+) -> Generator[list[_Trial], None, None]:
+    """Yield the groups of readings to score: first the likeliest, and then those of everything.
+
+    A page that the bundle lacks is slow to search. So a PDF is first read only at the numbers of
+    the pages that are shown, where a whole leak has them.
+    """
+    path, trials = exhibit.suspect_file(auditor), []
+    if forms.is_document(path):
         content = opening.content_of(path, path.name)
         intact = hashlib.sha256(content).hexdigest() == exhibit.papers.issue.sha256
-        with pages.of_pdf(content, path.name, auditor.password, intact) as suspect:
-            for readings in documents.trials(documents.look(library, suspect).pages)[0]:
-                trials.append(_Trial(readings, suspect.part(*(r.picture for r in readings))))
-    with ExitStack() as stack:
-        found = [] if intact else stack.enter_context(pictures_in(path, auditor.password))
+        opened = partial(pages.of_pdf, content, path.name, auditor.password, intact)
+        with opened() as suspect:
+            numbers = set(range(suspect.count))
+        read: list[list[Reading]] = []
+        for chosen in (likeliest := numbers & set(shown), numbers - likeliest):
+            with opened(chosen) as suspect:
+                read += documents.look(library, suspect).pages
+            groups = documents.trials(read)[0]
+            trials = [_Trial(each, suspect.part(*(r.picture for r in each))) for each in groups]
+            if chosen is likeliest:
+                yield trials
+    with pictures_in(path, auditor.password) as found:
         for part in (each for each in found if not each.on_page):
             with suppress(DataError):  # Verify reports it as unread.
                 seen = documents.look(library, pages.of_picture(part.picture(), path.name))
                 trials += [_Trial(each, part.name) for each in documents.trials(seen.pages)[0]]
-    # The issued file's digest is the accuser's word, and chooses one of two places to stop.
-    return trials, max(len(trials), 1) * (2 if paged else 1)
+    yield trials

@@ -18,6 +18,8 @@ from ownmark.media.parts import Part
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Opened, Papers
 from ownmark.verifiers.findings import WHOLE
 
+_STRONGEST_COMPARED = -300
+
 
 @dataclass(frozen=True)
 class Auditor:
@@ -70,9 +72,16 @@ class Exhibit:
     def bears_out_claim(self, bound: float) -> bool:
         """Tell whether an uncorrected bound is as strong as the manifest says.
 
-        Another machine's arithmetic may reach only nine tenths of the claimed power.
+        Another machine's arithmetic may reach only nine tenths of the claimed power. Far beyond
+        any alpha, the power depends mostly on how many pages a release adds together.
         """
-        return bound + log10(self.manifest.candidates) <= 0.9 * self.claim.log10_p
+        claimed = max(self.claim.log10_p, _STRONGEST_COMPARED)
+        return bound + log10(self.manifest.candidates) <= 0.9 * claimed
+
+    def is_settled(self, score: Score, auditor: Auditor) -> bool:
+        """Tell whether the claim holds already, so that nothing more needs to be read."""
+        as_claimed = auditor.suspect is not None or self.bears_out_claim(score.bound)
+        return as_claimed and self.corrected(score) <= log10(auditor.alpha)
 
     def suspect_file(self, auditor: Auditor) -> Path:
         if isinstance(auditor.suspect, str | os.PathLike):

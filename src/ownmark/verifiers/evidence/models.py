@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zipfile
 from functools import partial
 from math import log10
 
@@ -14,6 +15,7 @@ from ownmark.schemes.trigger import weights
 from ownmark.schemes.trigger.layers import Layers
 from ownmark.schemes.trigger.patterns import PatternSet
 from ownmark.verifiers import suspects
+from ownmark.verifiers.evidence.bundle import check_expansion
 from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score
 from ownmark.verifiers.findings import Verdict
 from ownmark.verifiers.models import examining, questioning, trials
@@ -38,8 +40,12 @@ def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
 def _layer(exhibit: Exhibit, digest: str) -> bytes | None:
     if (member := f"patterns/{digest}") not in exhibit.manifest.members:
         return None
-    if hashlib.sha256(content := exhibit.bundle.path(member).read_bytes()).hexdigest() != digest:
+    path = exhibit.bundle.path(member)
+    if hashlib.sha256(content := path.read_bytes()).hexdigest() != digest:
         raise BundleError(f"{member} is not what its name says.")
+    if content.startswith(b"PK"):  # The layer of scores is itself an archive, which NumPy unpacks.
+        with zipfile.ZipFile(path) as arrays:
+            check_expansion(member, sum(each.file_size for each in arrays.infolist()), len(content))
     return content
 
 

@@ -35,7 +35,7 @@ def doubt_about(trials: Sequence[VoteTrial], rule: Rule) -> str | None:
     if refusals := sum(each.teller.refusals for each in readings):
         return (
             f"It refused {refusals} of the {sum(each.asked for each in trials)} patterns that it "
-            "was shown, or answered them in a form that cannot be read. A copy could hide so."
+            "was shown, or answered them in a form that cannot be read. A copy could do that."
         )
     named = [each for each in trials if each.reading.teller.own_names]
     if any(each.teller.unreadable for each in readings) or (named and classes > MOST_RENAMED):
