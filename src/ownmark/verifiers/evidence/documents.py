@@ -1,7 +1,7 @@
 """Score a suspect document against one copy, from a bundle alone."""
 
 import hashlib
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -27,11 +27,12 @@ _BLANK_PAGE = hashlib.sha256().hexdigest()
 # A PDF is scored twice at most. The issued file's digest, which is the accuser's word, chooses one
 # of two places to stop reading.
 _WAYS_TO_READ_PDF = 4
+_SHOWN_ALONE = -4  # log10 p
 
 
 class _Trial(NamedTuple):
     readings: list[Reading]
-    part: str
+    part: Callable[..., str]  # names the suspect's pages that have these numbers
 
 
 def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
@@ -49,14 +50,24 @@ def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
     with closing(_rounds(exhibit, auditor, Library([index], lambda _: layout), shown)) as rounds:
         for trials in rounds:
             for trial in trials:
-                slots, scores = informed.summed(trial.readings)
-                signs = Code(slots).signs(exhibit.key, exhibit.papers.draw.patterns)
-                bound, readings = float(score_bound(signs, scores)), ways * len(trials)
-                score = replace(best, bound=bound, readings=readings, part=trial.part)
-                best = min(best, score, key=exhibit.corrected)
+                bound = _bound(exhibit, trial.readings)
+                score = replace(best, bound=bound, readings=ways * len(trials))
+                if exhibit.corrected(score) < exhibit.corrected(best):
+                    best = replace(score, part=_part(exhibit, trial))
             if exhibit.is_settled(best, auditor):
                 break
     return best
+
+
+def _bound(exhibit: Exhibit, readings: Sequence[Reading]) -> float:
+    slots, scores = informed.summed(readings)
+    return float(score_bound(Code(slots).signs(exhibit.key, exhibit.papers.draw.patterns), scores))
+
+
+def _part(exhibit: Exhibit, trial: _Trial) -> str:
+    """Name the pages that show the copy by themselves, if any do. The rest may be another's."""
+    own = [each for each in trial.readings if _bound(exhibit, [each]) <= _SHOWN_ALONE]
+    return trial.part(*(each.picture for each in own or trial.readings))
 
 
 def log10_page_choices(shown: int, total: int) -> float:
@@ -121,13 +132,17 @@ def _rounds(
         for chosen in (likeliest := numbers & set(shown), numbers - likeliest):
             with opened(chosen) as suspect:
                 read += documents.look(library, suspect).pages
-            groups = documents.trials(read)[0]
-            trials = [_Trial(each, suspect.part(*(r.picture for r in each))) for each in groups]
+            trials = [_Trial(each, suspect.part) for each in documents.trials(read)[0]]
             if chosen is likeliest:
                 yield trials
     with pictures_in(path, auditor.password) as found:
         for part in (each for each in found if not each.on_page):
             with suppress(DataError):  # Verify reports it as unread.
                 seen = documents.look(library, pages.of_picture(part.picture(), path.name))
-                trials += [_Trial(each, part.name) for each in documents.trials(seen.pages)[0]]
+                name = partial(_same_name, part.name)
+                trials += [_Trial(each, name) for each in documents.trials(seen.pages)[0]]
     yield trials
+
+
+def _same_name(name: str, *numbers: int) -> str:
+    return name
