@@ -8,7 +8,6 @@ from math import log10
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from ownmark.errors import LedgerError
 from ownmark.media.brightness import Plane
@@ -271,8 +270,6 @@ def _match(suspect: Pages, hit: Hit, issue: Issue) -> Match:
     if hit.held and not suspect.unit:
         matrices = np.concatenate([each.matrices for each in hit.held])
         em, origins = np.median(record.ems_of(matrices)), matrices[:, 2]
-        near = KDTree(origins).query_ball_point(origins, 8 * em, return_length=True)
-        origins = origins[near >= np.median(near) / 4]  # A stray word may agree by chance.
         box = np.array([origins.min(0) - em, origins.max(0) + em]).clip(0, hit.held[0].size)
         region = tuple(np.rint(box * suspect.reduction).astype(int).ravel().tolist())
     part = suspect.part(*hit.pictures)

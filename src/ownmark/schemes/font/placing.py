@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import convolve1d
+from scipy.ndimage import convolve1d, maximum_filter1d, minimum_filter1d
 from scipy.spatial import KDTree
 
 from ownmark.media.brightness import Plane
@@ -31,7 +31,7 @@ _BEYOND_A_PHRASE, _OUTVOTED = 60, 0.4
 _TRIES, _ROUNDS, _RIVALS, _DOCUMENTS = 32, 40, 6, 32
 _LEAST_FREE, _SAMPLED_CUTS = 30, 300
 _STRETCH = np.ones(15)  # the glyphs around one, in the order that they are drawn
-_LEAST_MET, _CHANCE_SHARE = 6, 0.34
+_LEAST_MET, _LEAST_RUN, _CHANCE_SHARE = 6, 19, 0.34
 _NEAR, _MOST_MISFIT = 0.7, 0.075  # em
 _WHOLE_GLYPH = 0.75  # The cutter is less sure of one that is sliced or spoilt.
 
@@ -199,9 +199,12 @@ class _Grower:
         distance, nearest = KDTree(self._pixels).query(seen)
         met = (distance < _NEAR * shown) & self._whole[nearest]
         other = _other_text(len(centres), shows[met], glyphs)[shows]
-        if other.sum() > len(glyphs):  # Most of it is, so what met nothing is not there either.
+        if other.sum() > len(glyphs):  # Most of it is, so only long runs of matches are believed.
             other |= _in_stretch(len(centres), glyphs)[shows] < _LEAST_MET
+            other = minimum_filter1d(maximum_filter1d(other, _LEAST_RUN), _LEAST_RUN)
         shows, seen = shows[~other], seen[~other]
+        if not len(shows):
+            return None
         beside = KDTree(seen).query(self._pixels[self._free])[0] < 0.5 * shown
         linear = matrices[shows, :2] @ warp.slopes(centres[shows])
         origins = warp(centres[shows]) - np.einsum("ni,nij->nj", middles[shows], linear)

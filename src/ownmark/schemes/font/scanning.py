@@ -22,7 +22,7 @@ _TEXT, _CLEAR, _SHARP, _LEGIBLE_EM = 0.72, 0.79, 0.83, 8.5
 _LEAST_CUTS, _LEAST_TEXT, _NEIGHBOURHOOD = 8, 40, 100
 _HOPELESS, _TIE = 0.035, 0.012  # differences in sureness between two views of one text
 _MOST_SEARCHES = 32
-_LEAST_WORTH = 30  # bits, which is too few to name anyone
+_LEAST_PHRASE, _LEAST_WORTH = 24, 30  # Fewer glyphs, or fewer bits, name nobody.
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,10 @@ def scan(library: Library, brightness: Plane) -> Scan:
 
 
 def _by_chance(reading: Reading, characters: int) -> bool:
-    """Return whether it is only a phrase among other text, and in another typeface than ours."""
-    fits_badly = reading.worth < min(0.5 * len(reading.slots), _LEAST_WORTH)
-    return fits_badly and reading.characters < 0.2 * characters
+    """Return whether it is only a few words among other text, or a phrase in another typeface."""
+    glyphs = len(reading.slots)
+    slight = glyphs < _LEAST_PHRASE or reading.worth < min(0.8 * glyphs, _LEAST_WORTH)
+    return slight and reading.characters < 0.2 * characters
 
 
 class _Tried(NamedTuple):
