@@ -1,6 +1,7 @@
 """Who can read what on `ownmark serve`."""
 
 import shutil
+from functools import partial
 
 import httpx
 import mlflow
@@ -8,7 +9,7 @@ import pictures
 import programs
 import pytest
 
-from ownmark import Vault
+from ownmark import IncompleteError, Vault
 from ownmark.registry.folders import owner_of
 
 API = "/api/2.0/mlflow"
@@ -28,7 +29,7 @@ def home(lab, tmp_path_factory):
     return home
 
 
-def test_a_user_reads_only_what_was_granted_and_a_new_token_revokes_the_old(home):
+def test_a_user_reads_only_what_was_granted_and_a_new_token_revokes_the_old(home, lab):
     direct = mlflow.MlflowClient(*[Vault.open(home).tracking_uri] * 2)
     version = direct.get_model_version("digits-clinic-a", 1)
     run = direct.get_run(version.run_id).info
@@ -70,6 +71,13 @@ def test_a_user_reads_only_what_was_granted_and_a_new_token_revokes_the_old(home
                     f"{API}/model-versions/create", BOB, name="mine", source=source, **run_id
                 )
                 assert made.is_client_error
+        tag = {"name": "mine", "key": "ownmark.maker"}
+        untag = partial(http.request, "DELETE", f"{API}/registered-models/delete-tag", json=tag)
+        assert untag(auth=BOB).status_code == 403
+        assert post(f"{API}/registered-models/set-tag", BOB, **tag, value="").status_code == 403
+        with pytest.raises(IncompleteError, match="made by the user bob"):
+            Vault.open(home).mark(lab.source, "b", name="digits", data=lab.data, out="models:/mine")
+        assert not direct.search_model_versions("name = 'mine'") and untag(auth=admin).is_success
         reserved = f"ownmark-ledger-{'0' * 32}"
         assert post(f"{API}/experiments/create", BOB, name=reserved).status_code == 403
         renamed = post(f"{API}/experiments/update", BOB, experiment_id=own, new_name=reserved)

@@ -1,5 +1,6 @@
 """Registered models, in and out."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,13 +9,15 @@ from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from ownmark.errors import ModelError, UsageError, cause
+from ownmark.errors import ModelError, OutputError, UsageError, cause
 from ownmark.media.models.base import MLFLOW
 from ownmark.registry.records import Issue
 from ownmark.registry.runs import Run
 from ownmark.registry.store import Store
 
 PREFIX = MLFLOW
+MAKER_TAG = "ownmark.maker"
+"""Under logins, the server gives it to a registered model that no administrator made."""
 
 
 def registered_name(uri: str) -> str:
@@ -98,12 +101,19 @@ def register(run: Run, folder: Path, artifact: str, name: str, tags: dict[str, s
     """Upload a packaged model as the next version of `name`, and return that version's URI."""
     client = run.store.client
     with run.store.errors():
-        client.log_artifacts(run.id, str(folder), artifact)
         try:
             client.create_registered_model(name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
+        maker = client.get_registered_model(name).tags.get(MAKER_TAG)
+    if maker not in (None, os.environ.get("MLFLOW_TRACKING_USERNAME")):
+        raise OutputError(
+            f"{PREFIX}{name} was made by the user {maker}, who could read this version. "
+            f"Choose another --out, or have an administrator delete its tag {MAKER_TAG}."
+        )
+    with run.store.errors():
+        client.log_artifacts(run.id, str(folder), artifact)
         labels = {f"ownmark.{key}": value for key, value in tags.items()}
         made = client.create_model_version(name, run.artifact_uri(artifact), run.id, labels)
     return uri_of(made)

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
-from flask import Flask
+from flask import Flask, Response
 
 from ownmark.media.files import write_atomically
 from ownmark.platform.home import Home
 from ownmark.platform.server import guards
+from ownmark.registry.models import MAKER_TAG
 from ownmark.registry.runs import EXPERIMENT
 from ownmark.registry.store import LEDGER_PREFIX, Store
 
@@ -41,6 +42,8 @@ def protected(app: Flask, home: Home, token: str) -> FastAPI:
         _save(settings, path)
 
     app.before_request(_reserve_experiment_names)
+    app.before_request(_protect_maker_tag)
+    app.after_request(partial(_record_maker, home.store))
     by_number = auth._experiment_id_from_canonical_proxy_path
     auth._experiment_id_from_canonical_proxy_path = partial(_experiment_of, home.store, by_number)
     return server
@@ -78,9 +81,41 @@ def _reserve_experiment_names() -> Any:
         return None
     folded = name.strip().casefold()
     if (folded == EXPERIMENT or folded.startswith(LEDGER_PREFIX)) and not sender_is_admin():
-        message = f"The name {name} is Ownmark's. Only an administrator can make that experiment."
-        return {"error_code": "PERMISSION_DENIED", "message": message}, 403
+        return _denied(f"The name {name} is Ownmark's. Only an administrator can use it.")
     return None
+
+
+def _record_maker(store: Store, response: Response) -> Response:
+    """Whoever makes a registered model may read it, so `mark` must know that it was not us."""
+    from flask import request
+    from mlflow.server.auth import authenticate_request, sender_is_admin
+
+    made = request.path.endswith("/registered-models/create") and response.status_code == 200
+    if made and not sender_is_admin():
+        name = response.get_json()["registered_model"]["name"]
+        store.client.set_registered_model_tag(name, MAKER_TAG, authenticate_request().username)
+    return response
+
+
+def _protect_maker_tag() -> Any:
+    from flask import request
+    from mlflow.protos.model_registry_pb2 import DeleteRegisteredModelTag, SetRegisteredModelTag
+    from mlflow.server.auth import sender_is_admin
+    from mlflow.server.handlers import _get_request_message
+
+    if request.path.endswith("/registered-models/set-tag"):
+        key = _get_request_message(SetRegisteredModelTag()).key
+    elif request.path.endswith("/registered-models/delete-tag"):
+        key = _get_request_message(DeleteRegisteredModelTag()).key
+    else:
+        return None
+    if key.strip().casefold() == MAKER_TAG and not sender_is_admin():
+        return _denied(f"Only an administrator can change the tag {MAKER_TAG}.")
+    return None
+
+
+def _denied(message: str) -> tuple[dict[str, str], int]:
+    return {"error_code": "PERMISSION_DENIED", "message": message}, 403
 
 
 def _experiment_of(store: Store, by_number: Callable[[str], str | None], path: str) -> str | None:
