@@ -15,6 +15,9 @@ from test_photos import text_page
 from ownmark import Vault
 from ownmark.datasets import edits
 from ownmark.errors import DataError, LedgerError, RefusedError, UsageError
+from ownmark.schemes.ring.reading import most_readings
+
+READINGS = most_readings((512, 512))
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +51,7 @@ def test_each_copy_names_its_recipient_alone_with_no_hint(archive):
             "order 4711",
         )
         assert finding.scores["lmp"] > 12 and finding.scores["gamma"] > 0
-        assert finding.scores["nc"] > 0.85 and finding.scores["candidates"] == 3 * 8
+        assert finding.scores["nc"] > 0.85 and finding.scores["candidates"] == 3 * READINGS
         assert psnr(shown(folder / f"{recipient}.png"), photo(3)) > 38
     assert len({copy.copy for copy in vault.list()}) == 3
 
@@ -56,7 +59,7 @@ def test_each_copy_names_its_recipient_alone_with_no_hint(archive):
 def test_a_scheme_narrows_the_test(archive):
     vault, folder = archive
     assert vault.verify(folder / "acme.png", scheme="ring").matches == ()
-    assert vault.verify(folder / "acme.png", scheme="rdwt").scores["candidates"] == 2 * 8
+    assert vault.verify(folder / "acme.png", scheme="rdwt").scores["candidates"] == 2 * READINGS
 
 
 @pytest.mark.parametrize("edit", [edit for edit in edits.STANDARD if edit != "JPEG 30"])

@@ -28,7 +28,7 @@ from ownmark.schemes import SCHEMES
 from ownmark.schemes.trigger.patterns import PatternSet
 from ownmark.significance import DEFAULT_ALPHA
 from ownmark.verifiers.evidence import bundle
-from ownmark.verifiers.evidence.auditing import Audit, audit
+from ownmark.verifiers.evidence.auditing import audit
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Papers
 from ownmark.verifiers.findings import Evidence, Finding
 
@@ -88,7 +88,14 @@ class Case:
         secret = {each for each in shown.values() if SCHEMES[each.scheme].kind != "document"}
         others = len(set().union(*(_sharing(ledger, each) for each in secret)) - shown.keys())
         shows = others, bool(secret), bool(self.original)
-        return Evidence(path, key.public.fingerprint, *shows, _caution(result))
+        return Evidence(path, key.public.fingerprint, *shows, self._caution(finding))
+
+    def _caution(self, finding: Finding) -> str | None:
+        if max(match.log10_p for match in finding.matches) > log10(DEFAULT_ALPHA):
+            return f"It is too weak for an audit at the usual alpha of {DEFAULT_ALPHA:g}."
+        if self.transcripts:
+            return "It has only your record of the answers. An auditor needs the model: --suspect."
+        return None
 
     def _add_copy(self, members: dict[str, bytes | Path], ledger: Ledger, claim: Claim) -> Patterns:
         key, draw = self.home.key(), ledger.find(Draw, copy_id=claim.copy_id)[0]
@@ -130,14 +137,6 @@ class Case:
                 f"{finding.suspect} has changed since it was verified. Verify it again."
             )
         return _add(members, "suspect", self.suspect) if self.suspect else None
-
-
-def _caution(result: Audit) -> str | None:
-    if max(match.log10_p for match in result.matches) > log10(DEFAULT_ALPHA):
-        return f"It is too weak for an audit at the usual alpha of {DEFAULT_ALPHA:g}."
-    if result.transcript_only:
-        return "It holds only your record of the answers. An auditor needs the model, as --suspect."
-    return None
 
 
 def _add(members: dict[str, bytes | Path], stem: str, path: Path | Item) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from math import log10
 
 from ownmark.errors import BundleError, DataError
 from ownmark.media.files import sha256_of
@@ -30,8 +29,7 @@ def rescore(exhibit: Exhibit, auditor: Auditor) -> Score:
         for score in _scores(exhibit, found, original, blank):
             best = min(score, best, key=exhibit.corrected)
             # Every reading is counted, so the search may stop at any of them.
-            settled = auditor.suspect is not None or exhibit.bears_out_claim(best.bound)
-            if settled and exhibit.corrected(best) <= log10(auditor.alpha):
+            if exhibit.is_settled(best, auditor):
                 break
     return best
 
