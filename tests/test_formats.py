@@ -35,6 +35,7 @@ def test_each_marked_file_names_its_recipient_and_the_source_nobody(frozen):
         finding = vault.verify(folder / file)
         assert [(m.recipient, m.copy) for m in finding.matches] == [(own["recipient"], own["copy"])]
         assert finding.message == own["message"]
+        assert [each.copy for each in finding.matches[0].via] == own.get("via", [])
     assert vault.verify(folder / "unmarked.png").verdict == "no-match"
 
 

@@ -45,6 +45,8 @@ def sources():
         "scene.tif": (pictures.save_scene(Path("in.tif"), pictures.bands(4, 320, 1)), {}),
         "rdwt.png": (photo, {"scheme": "rdwt", "message": "order 4711"}),
         "font.pdf": (Path("memo.txt"), {}),
+        "again.png": (Path("frozen/ring.jpg"), {"from_copy": True}),
+        "again.pdf": (Path("frozen/font.pdf"), {"from_copy": True}),
     }
 
 
@@ -59,6 +61,8 @@ def fill(authority):
         vault.verify(copy.output).save(f"frozen/{file}.zip")
         expected[file] = {"recipient": recipient, "copy": copy.copy, "scheme": copy.scheme}
         expected[file] |= {"message": options.get("message")}
+        if options.get("from_copy"):
+            expected[file]["via"] = [expected[source.name]["copy"]]
     shutil.copy("photo.png", "frozen/unmarked.png")
     Path("frozen/expected.json").write_text(json.dumps(expected, indent=1))
 

@@ -81,7 +81,7 @@ def _serve() -> None:
     children.follow_parent()
     gc.disable()
     import ownmark.platform.marking.canvas  # while the parent starts MLflow
-    import ownmark.platform.verifying.studies  # noqa: F401
+    import ownmark.platform.verifying.scanning  # noqa: F401
 
     gc.freeze()
     gc.enable()

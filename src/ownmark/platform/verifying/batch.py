@@ -15,7 +15,7 @@ from ownmark.platform.crews import Crew
 from ownmark.platform.crews.window import each_file
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
-from ownmark.platform.verifying import Inquiry, has_copies, studies
+from ownmark.platform.verifying import Inquiry, has_copies, scanning
 from ownmark.platform.verifying.context import VerifyContext
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding, Verdict
@@ -119,7 +119,7 @@ class _Reader:
             return None
         context, digest = self._context, sha256_of(file.path)
         intact = bool(context.ledger.listed(sha256=digest))
-        scan = self._crew.call(studies.scan_file, self._request, file, self._password, intact)
+        scan = self._crew.call(scanning.scan_file, self._request, file, self._password, intact)
         case = {"suspect": file.again, "password": self._password}
         return lambda home: context.log_finding(home, scan, file.label, digest, case)
 

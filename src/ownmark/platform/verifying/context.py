@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ownmark.platform.home import Home
 from ownmark.platform.reports import images as image_reports
 from ownmark.platform.verifying import Inquiry, has_copies, logged
-from ownmark.platform.verifying.studies import Scan, ScanRequest
+from ownmark.platform.verifying.scanning import Scan, ScanRequest
 from ownmark.registry.ledger import Ledger
 from ownmark.schemes import SCHEMES
 from ownmark.verifiers.combining import combined, in_part
@@ -16,7 +16,7 @@ from ownmark.verifiers.images.targets import Target, load_targets
 from ownmark.verifiers.source_index import SourceIndex
 
 if TYPE_CHECKING:
-    from ownmark.platform.verifying.studies import Text
+    from ownmark.platform.verifying.scanning import Text
     from ownmark.verifiers import documents
     from ownmark.verifiers.pages import Pages
     from ownmark.verifiers.shelf import Shelf

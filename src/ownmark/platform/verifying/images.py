@@ -18,7 +18,7 @@ from ownmark.media.files import sha256_of
 from ownmark.media.sources import File
 from ownmark.platform.home import Home
 from ownmark.platform.kinds import kind_of
-from ownmark.platform.verifying import Inquiry, require_copies, studies
+from ownmark.platform.verifying import Inquiry, require_copies, scanning
 from ownmark.platform.verifying.context import VerifyContext
 from ownmark.registry.draws import IMAGES
 from ownmark.registry.ledger import Ledger
@@ -55,10 +55,10 @@ def verify_picture_or_pdf(
             file = File.of(thing)
             digest = sha256_of(file.path) if file.path.is_file() else None
             intact = bool(digest and ledger.listed(sha256=digest))
-            scan, case["suspect"] = studies.scan_file(request, file, password, intact), file.again
+            scan, case["suspect"] = scanning.scan_file(request, file, password, intact), file.again
         else:
             picture, digest = _in_memory(thing), None
-            scan = studies.scan_parts(request, [parts.lone(picture)], label)
+            scan = scanning.scan_parts(request, [parts.lone(picture)], label)
             case["suspect"] = picture.values
     return context.log_finding(home, scan, label, digest, case)
 
