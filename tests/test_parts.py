@@ -117,7 +117,7 @@ def test_a_documents_page_is_found_in_a_scan_and_on_a_slide(office, board, tmp_p
     scan = layouts.animation(tmp_path / "scan.tif", [np.full_like(page, 255), page])
     for suspect, part in (
         (scan, "page 2"),
-        (layouts.brochure(tmp_path / "s.pdf", page), "picture"),
+        (layouts.brochure(tmp_path / "s.pdf", page), "page 2"),
     ):
         finding = office[0].verify(suspect)
         assert named(finding) == ["cy"] and part in finding.matches[0].part

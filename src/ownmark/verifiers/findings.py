@@ -199,8 +199,8 @@ class Finding:
             Tested(**{**each, "schemes": tuple(each["schemes"])})
             for each in stated.get("tested", ())
         )
-        verdict = Verdict(stated["verdict"])
-        return replace(cls(**known), verdict=verdict, matches=matches, tested=tested)
+        verdict, notes = Verdict(stated["verdict"]), tuple(stated.get("notes", ()))
+        return replace(cls(**known), verdict=verdict, matches=matches, tested=tested, notes=notes)
 
     def doubted(self, reason: str) -> "Finding":
         return replace(self, verdict=Verdict.INCONCLUSIVE, reason=reason)
