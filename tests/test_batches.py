@@ -290,7 +290,7 @@ def test_a_batchs_threads_share_ledger_entries(shop):
 
 
 def test_test_bits_are_kept_sealed_and_read_the_same(vault, tmp_path, monkeypatch):
-    monkeypatch.setattr("ownmark.verifiers.rosters._FEW_ROWS", 2)
+    monkeypatch.setattr("ownmark.registry.summaries._FEW_ROWS", 2)
     vault.mark(pictures.archive(tmp_path / "in", 2), TO, out=tmp_path / "{to}/{file}", jobs=1)
     home = Home(vault.path, None, None)
     kept = load_targets(home.key(), home.ledger())[0].rosters["ring"]

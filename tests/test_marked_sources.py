@@ -9,7 +9,7 @@ import pytest
 from nets import named
 from pictures import photo, save
 
-from ownmark import IncompleteError, Vault
+from ownmark import IncompleteError, Vault, audit
 from ownmark.datasets import edits
 from ownmark.datasets.synthetic import minutes
 from ownmark.errors import RefusedError
@@ -67,6 +67,7 @@ def test_a_copy_of_a_copy_gives_the_earlier_as_via(studio, vault, tmp_path):
     assert match.copy == yan.copy and [each.recipient for each in match.via] == ["zed", "acme"]
     finding = vault.verify(acme.output)
     assert named(finding) == ["acme"] and "Copies for zed and yan were made" in finding.headline
+    assert "Copies for zed and yan" in audit(finding.save(tmp_path / "case.zip").path).summary
     assert vault.verify(studio.copies["cog"].output).matches[0].derived == ()
     with pytest.raises(RefusedError, match="already marked"):
         vault.mark(acme.output, "xi", out=tmp_path / "xi.png")

@@ -78,7 +78,8 @@ def test_neither_key_clears_the_others_copies(studio, first, colleague, tmp_path
         (first, acme, "acme", colleague, dan),
         (colleague, dan, "dan", first, acme),
     ]:
-        assert named(vault.verify(own)) == [name]
+        found = vault.verify(own)
+        assert named(found) == [name] and fingerprint(other) in found.notes[0]
         for finding in [vault.verify(leak), *vault.verify_each([leak, studio.source], jobs=1)]:
             assert finding.verdict == "inconclusive" and fingerprint(other) in finding.reason
         assert fingerprint(other) in failures(vault)["other keys"]

@@ -1,5 +1,7 @@
 """`no-match` means that every page, frame, picture and region was read."""
 
+import base64
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 import pictures
 import pikepdf
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from nets import named
@@ -17,8 +20,9 @@ from PIL import Image
 
 from ownmark import Finding, Vault, audit
 from ownmark.datasets import edits
-from ownmark.errors import UsageError
+from ownmark.errors import RefusedError, UsageError
 from ownmark.media import parts
+from ownmark.media.brightness import Grey
 from ownmark.schemes.ring import reading, regions
 
 
@@ -87,9 +91,12 @@ def test_an_unrelated_pdf_is_cleared_with_its_icon_skipped(office, tmp_path):
 
 def test_an_attachment_that_could_be_a_copy_is_not_cleared(studio, tmp_path):
     pdf = layouts.with_attachment(layouts.brochure(tmp_path / "b.pdf", photo(4)), "a.xml", b"<a/>")
-    assert studio.vault.verify(pdf).verdict == "no-match"
-    layouts.with_attachment(pdf, "notes", Path(studio.copies["acme"].output).read_bytes())
-    assert "Attachment notes: It was not read" in studio.vault.verify(pdf).reason
+    icon = save(tmp_path / "icon.png", photo(4)[:32, :32]).read_bytes()
+    assert studio.vault.verify(layouts.with_attachment(pdf, "i.png", icon)).verdict == "no-match"
+    leak = Path(studio.copies["acme"].output).read_bytes()
+    for hidden in (leak, gzip.compress(leak), b"<img src='data:," + base64.b64encode(leak)):
+        finding = studio.vault.verify(layouts.with_attachment(pdf, "notes", hidden))
+        assert "Attachment notes: It was not read" in finding.reason
 
 
 def test_a_page_and_a_photo_in_one_pdf_each_stand_alone(office, board, tmp_path):
@@ -140,6 +147,44 @@ def test_a_copy_in_a_corner_of_a_layout_is_named_with_its_place(studio, left, to
     assert match.recipient == "cog" and match.region == pytest.approx(box, abs=20)
     assert 0.7 < match.share / (piece.size / suspect.size) < 2
     assert "mostly other content" in finding.headline
+
+
+def test_two_copies_in_one_picture_are_both_named(studio):
+    both = np.hstack([studio.pixels("acme"), studio.pixels("cog")])
+    matches = {each.recipient: each for each in studio.vault.verify(both).matches}
+    assert matches.keys() == {"acme", "cog"}
+    assert matches["acme"].region == pytest.approx((0, 0, 512, 512), abs=20)
+    assert matches["cog"].region == pytest.approx((512, 0, 1024, 512), abs=20)
+
+
+def test_a_banner_in_a_pdf_and_a_page_that_is_called_a_preview_are_read(studio, tmp_path):
+    banner = layouts.brochure(tmp_path / "b.pdf", studio.pixels()[:110])
+    with tifffile.TiffWriter(stack := tmp_path / "s.tif") as file:
+        file.write(photo(4))
+        file.write(studio.pixels(), subfiletype=1)
+    assert named(studio.vault.verify(banner)) == named(studio.vault.verify(stack)) == ["acme"]
+
+
+def test_a_copy_in_one_band_or_with_an_untagged_fill_is_named(vault, tmp_path):
+    source = pictures.save_scene(tmp_path / "in.tif", pictures.bands(count=1))
+    (copy,) = vault.mark(source, "acme", out=tmp_path / "copy.tif")
+    marked = pictures.read_scene(copy.output)
+    others = [pictures.bands(seed) for seed in (4, 5, 6)]
+    stack = pictures.save_scene(tmp_path / "stack.tif", np.concatenate([*others, marked]))
+    assert [(each.recipient, each.part) for each in vault.verify(stack).matches] == [
+        ("acme", "band 10")
+    ]
+    with pytest.raises(RefusedError, match="issued to acme"):
+        vault.mark(stack, "zed", out=tmp_path / "zed.tif")
+    for fill in (-9999, -3.4e38):
+        filled = np.where(marked == 0, fill, marked / 10_000).astype(np.float32)
+        assert named(vault.verify(pictures.save_scene(tmp_path / "f.tif", filled))) == ["acme"]
+
+
+def test_white_on_nothing_is_seen():
+    pixels = np.full((9, 9, 4), 255, np.uint8)
+    pixels[3:, :, 3] = 0
+    assert Grey.of(pixels).values[[0, 8], 0].tolist() == [255, 0]
 
 
 def test_a_mark_under_mostly_another_picture_says_so(studio):

@@ -13,6 +13,7 @@ Size = tuple[int, int]
 """Width, then height."""
 
 _MOST_HELD = 16_000_000  # pixels
+_NEARLY_WHITE = 254.5
 _SLAB_PIXELS = 4_000_000
 
 
@@ -58,7 +59,10 @@ class Grey:
                 grey = 255 - (255 - grey) * (rows[..., -1] / np.float32(opaque))
             return np.asarray(grey)
 
-        return cls(by_rows(brightness, pixels))
+        values = by_rows(brightness, pixels)
+        if opaque is not None and values.min() > _NEARLY_WHITE:
+            values = alpha * np.float32(255 / opaque)  # White on nothing is seen on black.
+        return cls(values)
 
     @property
     def size(self) -> Size:

@@ -6,13 +6,17 @@ each claim more.
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ownmark.errors import DataError
 from ownmark.media.brightness import Grey, Picture, Plane, Size, Window
 from ownmark.media.limited import calls
 from ownmark.media.limited.process import Limits
+
+if TYPE_CHECKING:
+    from ownmark.media.scenes.reading import Scene
 
 MEMORY, MEMORY_PER_BYTE, MAX_MEMORY = 3 << 30, 16, 16 << 30
 SECONDS, SECONDS_PER_MIB = 45, 4
@@ -44,14 +48,24 @@ def limited(
 class _HeldPicture:
     session: calls.Session
     size: Size
+    band: int | None = None
+
+    @property
+    def band_pictures(self) -> list[Picture]:
+        count = self.session.call(_count_bands) if self.band is None else 0
+        return [replace(self, band=number) for number in range(count)]
 
     def brightness(self, window: Window, size: Size) -> Plane:
-        return self.session.call(_brightness, window, size)
+        return self.session.call(_brightness, self.band, window, size)
 
 
 def _whole_or_size(picture: Picture) -> Grey | Size:
     return picture if isinstance(picture, Grey) else picture.size
 
 
-def _brightness(picture: Picture, window: Window, size: Size) -> Plane:
-    return picture.brightness(window, size)
+def _count_bands(scene: "Scene") -> int:
+    return len(scene.band_pictures)
+
+
+def _brightness(scene: "Scene", band: int | None, window: Window, size: Size) -> Plane:
+    return (scene if band is None else scene.band_pictures[band]).brightness(window, size)

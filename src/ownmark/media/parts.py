@@ -25,11 +25,12 @@ MIN_SIDE = 128
 MAX_PICTURES, MAX_PIXELS = 2000, 4_000_000_000
 """What is read of one file, after its first picture."""
 
+_FEW_BANDS, _NARROWEST = 3, 48
 _LEGIBLE_DPI, _MOST_OF_A_PAGE = 200, 0.5
-_TOO_SMALL = f"It is too small to have been marked, with a side under {MIN_SIDE} pixels."
+_TOO_SMALL = "It is too small to have been marked."
 _PREVIEW = "It is a reduced version or a mask of another page."
 _PAST_LIMIT = f"It was not read: the limit is {MAX_PICTURES:,} pictures and {MAX_PIXELS:,} pixels."
-_NO_CARRIER = "It is no picture, PDF or archive."
+_NO_CARRIER = "It holds no PDF, and no picture but an icon."
 _ATTACHED = "It was not read. Save the attachment as a file, and verify that."
 
 
@@ -40,6 +41,7 @@ class Part:
     decode: Callable[[], Picture] | None = None  # It is None for a part that is not read.
     embedded: bool = False  # It lies inside other content, where small pictures are usual.
     on_page: bool = False  # A page shows it clearly, so any text in it is read with that page.
+    band: bool = False  # It was also read together with its scene's other bands.
     skipped: str | None = None  # why no mark can be in it
     doubt: str | None = None  # why it cannot be read, though a mark could be in it
 
@@ -53,6 +55,12 @@ class Part:
 
 def lone(picture: Picture, name: str = WHOLE) -> Part:
     return Part(name, picture.size, lambda: picture)
+
+
+def bands_of(picture: Picture) -> list[Picture]:
+    """Return each band of a scene that has so many that their mean could drown one's mark."""
+    bands: list[Picture] = getattr(picture, "band_pictures", [])
+    return bands if len(bands) > _FEW_BANDS else []
 
 
 @contextmanager
@@ -71,7 +79,12 @@ def of_image(path: Path, label: str) -> Iterator[list[Part]]:
             Part(f"{unit} {number}", each.size, each.decode, embedded=unit == "picture")
             for number, each in enumerate((each for each in frames if not each.preview), 2)
         ]
-        parts = [lone(first, f"{unit} 1" if later else WHOLE), *_within_limits(later)]
+        name = f"{unit} 1" if later else WHOLE
+        later += [
+            replace(lone(each, f"band {number}"), embedded=True, on_page=True, band=True)
+            for number, each in enumerate(bands_of(first), 1)
+        ]
+        parts = [lone(first, name), *_within_limits(later)]
         if len(frames) > max(MAX_PICTURES, len(later)):
             parts.append(Part(f"any further {unit}", doubt=_PAST_LIMIT))
         previews = any(each.preview for each in frames)
@@ -124,7 +137,7 @@ def _on_page(pages: "Pages", number: int, seen: set[bytes]) -> Iterator[Part]:
             continue
         seen.add(each.digest)
         name = f"{page}, picture {index + 1}"
-        if min(each.size) >= MIN_SIDE:
+        if prod(each.size) >= MIN_SIDE**2 and min(each.size) >= _NARROWEST:
             yield Part(name, each.size, partial(decode, index), True, _shown_clearly(each))
         elif each not in joined:
             small.append(name)

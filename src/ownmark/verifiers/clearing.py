@@ -1,5 +1,6 @@
 """The last checks before a suspect of any kind is cleared: was there more to test it against?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,8 +10,15 @@ if TYPE_CHECKING:
     from ownmark.registry.ledger import Ledger
 
 
-def checked_clearance(ledger: "Ledger", finding: Finding, name: str | None) -> Finding:
+def checked_clearance(
+    ledger: "Ledger", finding: Finding, name: str | None, other_keys: Sequence[str]
+) -> Finding:
     """`name` is the one asset whose copies were tested, if the user chose one."""
+    if finding.matches and other_keys:
+        return finding.noted(
+            f"Another key ({', '.join(other_keys)}) issues copies on this MLflow too. If it marked "
+            "this copy again, the suspect may come from its recipient. Verify with that key too."
+        )
     if finding.verdict is not Verdict.NO_MATCH:
         return finding
     if issues := finding.sha256 and ledger.listed(sha256=finding.sha256):
@@ -18,8 +26,8 @@ def checked_clearance(ledger: "Ledger", finding: Finding, name: str | None) -> F
             f"It is, byte for byte, a copy of {issues[0].name} that was issued, but its mark was "
             "not read. Verify it with no options."
         )
-    if keys := ledger.other_keys():
+    if other_keys:
         from ownmark.registry.other_keys import other_keys_reason  # It loads MLflow.
 
-        return finding.doubted(other_keys_reason(keys))
+        return finding.doubted(other_keys_reason(other_keys))
     return replace(finding, only=name)

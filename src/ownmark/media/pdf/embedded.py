@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 from math import prod, sqrt
@@ -14,12 +14,13 @@ import numpy as np
 import pikepdf
 import pypdfium2
 from numpy.typing import NDArray
+from PIL import Image
 
-from ownmark.media import forms
+from ownmark.media import contents, forms
 from ownmark.media.pdf import opening
 
 _MOST_JOINED = 40_000_000  # pixels of a page that is drawn for the sake of its pictures
-_CONTAINERS = (b"%PDF-", b"PK\3\4", b"\xd0\xcf\x11\xe0")
+_LARGEST_ICON = 127**2  # pixels
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,18 @@ def _attachments(pdf: pikepdf.Pdf) -> Iterator[tuple[str, bool]]:
     for each in specifications:
         files = opening.entry(each, "/EF")
         if isinstance(stream := files.get("/F", files.get("/UF")), pikepdf.Stream):
-            head = stream.read_bytes()[: forms.HEAD_BYTES]
-            name = str(each.get("/UF", each.get("/F", "")))[:200]
-            yield name, head.startswith(_CONTAINERS) or bool(forms.form_of(head))
+            yield str(each.get("/UF", each.get("/F", "")))[:200], _could_hold(stream.read_bytes())
+
+
+def _could_hold(content: bytes) -> bool:
+    head = content[: contents.HEAD_BYTES]
+    if form := forms.form_of(head):
+        with suppress(Exception):  # What cannot be opened here is not known to be an icon.
+            picture = Image.open(io.BytesIO(content), formats=[form.upper()])
+            return prod(picture.size) > _LARGEST_ICON or getattr(picture, "n_frames", 1) > 1
+    rest = io.BytesIO(content[len(head) :])
+    known = contents.is_picture_or_pdf(head) or contents.is_zip(head)
+    return known or bool(contents.doubt(head, rest, len(content)))
 
 
 def _pictures(page: pypdfium2.PdfPage) -> Iterator[Any]:

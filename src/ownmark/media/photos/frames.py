@@ -28,7 +28,7 @@ _ANIMATED = ("GIF", "PNG", "WebP", "AVIF", "JPEG")
 class Frame:
     size: Size
     decode: Callable[[], Grey]
-    preview: bool = False  # The file says that it is another page's reduced version, or its mask.
+    preview: bool = False  # It is the first page's reduced version, or a mask.
 
 
 @contextmanager
@@ -79,11 +79,14 @@ def _animation_frame(picture: Image.Image, number: int) -> Grey:
 
 
 def _tiff_pages(file: Any) -> Iterator[Frame]:
+    first = file.pages.first
     for each in file.pages:
         page = each.aspage()
         for own in (page, *(inner.aspage() for inner in page.pages or ())):
             size = own.imagewidth, own.imagelength
-            yield Frame(size, partial(_tiff_page, own), own.is_reduced or own.is_mask)
+            scale = size[0] / max(first.imagewidth, 1)
+            alike = scale < 1 and abs(size[1] - scale * first.imagelength) < 2
+            yield Frame(size, partial(_tiff_page, own), own.is_mask or (own.is_reduced and alike))
 
 
 def _tiff_page(page: Any) -> Grey:

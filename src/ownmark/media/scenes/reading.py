@@ -17,7 +17,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from ownmark.errors import DataError, cause
 from ownmark.media import threads
-from ownmark.media.brightness import Plane, Size, Window, shrunk, usual_range
+from ownmark.media.brightness import Picture, Plane, Size, Window, shrunk, usual_range
 
 Array = NDArray[Any]
 
@@ -37,6 +37,7 @@ _SEALED = {
     "GDAL_ENABLE_TIFF_SPLIT": "NO",
 }
 _SLAB_SAMPLES = 8_000_000
+_USUAL_FILLS, _LEAST_FILL = (-9999, -32767, -32768), np.float64(1e30)  # that often have no tag
 _PATCH = 256
 _FEW_VALUES, _FEW_IN_PATCHES = 16, 64
 
@@ -148,7 +149,11 @@ class Scene:
 
     def valid(self, values: Array) -> NDArray[np.bool_]:
         known = values != self.blank
-        return np.asarray(known & np.isfinite(values) if self.dtype.kind == "f" else known)
+        if self.dtype.kind == "f":
+            known &= np.abs(values) < _LEAST_FILL  # which NaN is not
+        if self.dataset.nodata is None and self.dtype.kind != "u":
+            known &= ~np.isin(values, _USUAL_FILLS)
+        return np.asarray(known)
 
     def mix(self, values: Array, bands: Sequence[Band]) -> Plane:
         """The mean of these bands, each stretched to 255."""
@@ -162,8 +167,14 @@ class Scene:
         total *= np.float32(1 / len(bands))
         return total
 
+    @property
+    def band_pictures(self) -> list[Picture]:
+        return [_BandPicture(self, band, self.size) for band in self.bands]
+
     def brightness(self, window: Window, size: Size) -> Plane:
-        bands = [band for band in self.bands if not band.classes] or self.bands
+        return self.mean_of([b for b in self.bands if not b.classes] or self.bands, window, size)
+
+    def mean_of(self, bands: Sequence[Band], window: Window, size: Size) -> Plane:
         shrink = window.height / size[1]
         rows = max(1, int(_SLAB_SAMPLES / (window.width * self.dataset.count * shrink)))
         slabs = []
@@ -188,3 +199,13 @@ class Scene:
         bits = self.dataset.tags(number, ns="IMAGE_STRUCTURE").get("NBITS")
         signed = bool(values.min() < 0)
         return Band(number, low, span, extent, signed, distinct, classes, bits and int(bits))
+
+
+@dataclass(frozen=True)
+class _BandPicture:
+    scene: Scene
+    band: Band
+    size: Size
+
+    def brightness(self, window: Window, size: Size) -> Plane:
+        return self.scene.mean_of([self.band], window, size)

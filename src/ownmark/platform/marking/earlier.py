@@ -11,7 +11,7 @@ from ownmark.media.brightness import Picture
 from ownmark.registry.records import Draw
 from ownmark.schemes.ring import reading
 from ownmark.schemes.ring.template import Template
-from ownmark.verifiers.images.searching import search
+from ownmark.verifiers.images.searching import Effort, search
 from ownmark.verifiers.images.targets import load_targets, templates
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ class Traces:
     library: "Library | None" = None
 
     def seem_in(self, picture: Picture) -> bool:
-        if any(reading.may_hold(picture, each) for each in self.templates):
+        planes = picture, *parts.bands_of(picture)
+        if any(reading.may_hold(plane, each) for plane in planes for each in self.templates):
             return True
         if not self.library:
             return False
@@ -51,7 +52,9 @@ def traces_for(handover: "Handover") -> Traces:
 
 def copies_in_picture(handover: "Handover", picture: Picture) -> list[str]:
     """Return the ids of the images' and the documents' copies that it shows."""
-    copies = _image_copies(handover, picture)
+    ours = Traces(_templates(handover))
+    planes = picture, *filter(ours.seem_in, parts.bands_of(picture))
+    copies = [copy for each in planes for copy in _image_copies(handover, each)]
     if shelf := _shelf(handover):
         from ownmark.verifiers import documents, pages
 
@@ -88,7 +91,8 @@ def _image_copies(handover: "Handover", picture: Picture) -> list[str]:
     if not (targets := load_targets(handover.home.key(), handover.ledger)):
         return []
     every = handover.order.from_copy  # Each must be recorded. One is enough to refuse.
-    examination = search(targets, picture, handover.origin, alpha=_ALPHA, exhaustive=every)
+    effort: Effort = "every reading" if every else "first copy"
+    examination = search(targets, picture, handover.origin, alpha=_ALPHA, effort=effort)
     if examination.finding.name and not (examination.leads or every):
         raise RefusedError(
             f"{handover.origin} is already marked. It carries our template, though too faintly "

@@ -66,7 +66,10 @@ def logged(
     `case` is what an evidence bundle would need. `render_private` gives the report with pictures,
     which stays in the vault. `name` is the one asset that was tested, if the user chose one.
     """
-    finding = checked_clearance(ledger, with_derivations(ledger, finding), name)
+    if not home.in_batch or home.kept.get("other keys", [None])[0] is not ledger:
+        home.kept["other keys"] = ledger, ledger.other_keys()  # A batch asks once.
+    finding = with_derivations(ledger, finding)
+    finding = checked_clearance(ledger, finding, name, home.kept["other keys"][1])
     for match in finding.matches:
         for each in ledger.find(Disclosure, copy_id=match.copy)[:1]:
             finding = finding.noted(

@@ -68,7 +68,7 @@ class VerifyContext:
                 texts.append(self._judge_text(part.text, scan.tests))
                 findings.append(in_part(texts[-1].finding, part.name))
         blank = Finding(label, Verdict.NO_MATCH, self.inquiry.alpha, digest)
-        finding = self._with_schemes_left_out(combined(blank, findings, scan.unread))
+        finding = self._with_schemes_left_out(combined(blank, findings, scan.others))
         text = _joined(texts)
         if text:
             pages = {hit.draw.copy_id: [each.page for each in hit.readings] for hit in text.hits}

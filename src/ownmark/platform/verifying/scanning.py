@@ -12,9 +12,10 @@ from ownmark.media.parts import Part
 from ownmark.media.sources import File
 from ownmark.platform.reports import images as reports
 from ownmark.schemes.ring.informed import Original
+from ownmark.schemes.ring.reading import may_hold
 from ownmark.verifiers.findings import Tested
-from ownmark.verifiers.images.searching import Examination, search
-from ownmark.verifiers.images.targets import Target
+from ownmark.verifiers.images.searching import Effort, Examination, search
+from ownmark.verifiers.images.targets import Target, schemes_in
 
 if TYPE_CHECKING:
     from ownmark.schemes.font.search import Library
@@ -33,6 +34,7 @@ class ScanRequest:
     alpha: float
     lone: bool = False  # whether it gets a report even if nobody is named
     original: Original | None = None
+    effort: Effort = "every region"
     blind: "Callable[[Pages, int], documents.Examination] | None" = None  # in place of `library`
 
     def reads_text_of(self, part: Part) -> bool:
@@ -61,7 +63,7 @@ class Scan:
     tests: int  # one for each kind of mark in each part. They share alpha
     pages: "Text | None" = None  # of a PDF
     pictures: list[PictureScan] = field(default_factory=list)
-    unread: list[Tested] = field(default_factory=list)
+    others: list[Tested] = field(default_factory=list)  # the parts that get no finding
 
 
 if TYPE_CHECKING:
@@ -69,9 +71,11 @@ if TYPE_CHECKING:
 
 
 def scan_file(request: ScanRequest, file: File, password: str | None, intact: bool) -> Scan:
-    """`intact` is for an issued PDF, byte for byte, whose pages alone say whose it is."""
+    """`intact` is for an issued file, byte for byte. The first copy in it says whose it is."""
     if not forms.is_document(file.path):
         with parts.of_image(file.path, file.label) as found:
+            if intact:
+                request, found = replace(request, effort="first copy"), found[:1]
             return scan_parts(request, found, file.label)
     from ownmark.media.pdf import opening
     from ownmark.verifiers import pages
@@ -88,7 +92,7 @@ def scan_file(request: ScanRequest, file: File, password: str | None, intact: bo
             scan.pages = request.read_text(drawn, scan.tests)
         else:
             why = "No document has been marked, so only its pictures were read."
-            scan.unread.append(Tested("text", skipped=why))
+            scan.others.append(Tested("text", skipped=why))
     return scan
 
 
@@ -100,12 +104,15 @@ def scan_parts(request: ScanRequest, found: Sequence[Part], label: str, tests: i
     # The count is fixed before any part is scored.
     tests += sum(bool(request.targets) + request.reads_text_of(each) for each in wanted)
     unread = [Tested(p.name, skipped=p.skipped, doubt=p.doubt) for p in found if not p.decode]
-    scan, shown = Scan(tests, unread=unread), 0
+    scan, shown = Scan(tests, others=unread), 0
     for part in progress.track(wanted, "Reading pictures") if len(wanted) > 1 else wanted:
         try:
             picture = part.picture()
         except DataError as error:
-            scan.unread.append(Tested(part.name, doubt=str(error)))
+            scan.others.append(Tested(part.name, doubt=str(error)))
+            continue
+        if part.band and not any(may_hold(picture, each.template) for each in request.targets):
+            scan.others.append(Tested(part.name, schemes_in(request.targets)))
             continue
         first = request.lone and not scan.pictures
         scan.pictures.append(_scan_picture(request, part, picture, label, tests, first, shown))
@@ -129,7 +136,9 @@ def _scan_picture(
         text = request.read_text(pages.of_picture(picture, label), tests)
     if request.targets:
         how: dict[str, Any] = {"alpha": request.alpha, "original": request.original}
-        examination = search(request.targets, picture, label, tests=tests, **how)
+        examination = search(
+            request.targets, picture, label, tests=tests, effort=request.effort, **how
+        )
         if first or (examination.leads and shown < _MOST_SHOWN):
             view = reports.shown(examination, picture)
         examination = replace(examination, reading=None, detection=None)  # These are large.

@@ -76,9 +76,13 @@ def most_readings(size: Size) -> int:
     return _CENTRAL + (regions.most_regions(size) if prod(size) <= MOST_SEARCHED else 0)
 
 
-def readings(picture: Picture, template: Template) -> Iterator[Reading]:
-    """Yield the readings of the picture as a whole, and then those of its regions."""
-    yield from islice(_central(picture, template), _CENTRAL)
+def readings(
+    picture: Picture, template: Template, settled: Callable[[], bool] = lambda: False
+) -> Iterator[Reading]:
+    """Yield the readings of the picture as a whole until `settled`, then those of its regions."""
+    central = islice(_central(picture, template), _CENTRAL)
+    while not settled() and (reading := next(central, None)):
+        yield reading
     if prod(picture.size) <= MOST_SEARCHED:
         yield from _regional(picture, template)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ownmark.media.brightness import Picture, Plane, Reduced, Size, Window
 from ownmark.schemes.ring.alignment import Aligner
-from ownmark.schemes.ring.search import HIGHEST, LogPolar, Maps, Spectrum
+from ownmark.schemes.ring.search import LogPolar, Maps, Spectrum
 from ownmark.schemes.ring.template import RADIUS, TILE, Template
 from ownmark.schemes.ring.views import View
 
@@ -118,7 +118,7 @@ def _cleaned_blocks(picture: Picture, factor: int) -> Iterator[tuple[Window, Pla
 @cache
 def _grid(halved: bool) -> LogPolar:
     """Each halving covers an octave of sizes. The full size also covers copies that were shrunk."""
-    return LogPolar.suiting(_BLOCK, RADIUS / 1.55, RADIUS / 0.7 if halved else HIGHEST)
+    return LogPolar.suiting(_BLOCK, RADIUS / 1.55, RADIUS / (0.7 if halved else 0.35))
 
 
 def _factors(size: Size) -> list[int]:

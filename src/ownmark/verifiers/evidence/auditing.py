@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib import import_module
 from math import floor, log10
 from pathlib import Path
@@ -19,7 +19,7 @@ from ownmark.verifiers import suspects
 from ownmark.verifiers.evidence import bundle
 from ownmark.verifiers.evidence.bundle import Claim, Manifest, Opened, Papers
 from ownmark.verifiers.evidence.exhibit import Auditor, Exhibit, Score
-from ownmark.verifiers.findings import Match
+from ownmark.verifiers.findings import MOSTLY, Match
 
 
 @dataclass
@@ -119,7 +119,7 @@ def audit(
         result.trusted += [
             f"That the owner did not try about 1e{floor(result.log10_tries)} keys, which is what "
             "forging this result by chance would take.",
-            "That the copy went to its recipient, and that no other copy was made from it. The "
+            "That the copy went to its recipient, and that no unlisted copy was made from it. The "
             "owner holds it too, and could leak it.",
         ]
     return result
@@ -184,7 +184,7 @@ def _check_claim(result: Audit, exhibit: Exhibit, auditor: Auditor) -> None:
         raise BundleError(f"{bundle.MANIFEST} {claimed}, and it is {bound:.1f}.")
 
     where = {"part": score.part, "region": score.region, "share": score.share}
-    result.matches.append(Match.of(issue, bound, **where))
+    result.matches.append(_as_stated(Match.of(issue, bound, **where), exhibit, auditor))
     if score.from_transcript:
         result.transcript_only = True
         result.checked.append(f"The transcript agrees with copy {copy}. No suspect was asked.")
@@ -202,6 +202,16 @@ def _check_claim(result: Audit, exhibit: Exhibit, auditor: Auditor) -> None:
     candidates = exhibit.candidates(score.readings)
     counted = f"That only {candidates:,} combinations of copy and reading could be tried."
     result.trusted += [*score.trusted, counted]
+
+
+def _as_stated(match: Match, exhibit: Exhibit, auditor: Auditor) -> Match:
+    """Add the owner's own caveats. They cannot be recomputed, and only protect the accused."""
+    stated = (Match.from_dict(each) for each in exhibit.manifest.finding.get("matches", ()))
+    own = next((each for each in stated if each.copy == match.copy), match)
+    match = replace(match, via=own.via, derived=own.derived)
+    if auditor.suspect is None and own.share is not None and own.share < MOSTLY:
+        return replace(match, share=own.share, region=own.region)
+    return match
 
 
 def _check_date(result: Audit, exhibit: Exhibit, roots: bytes | None) -> None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 READABLE_SIDE = 200
 """Below this, finding nothing says nothing."""
 
-THUMBNAIL_SIDE = 350
+THUMBNAIL_SIDE = 280
 """Below this, a picture is cleared only if every source's copy would be named at its size."""
 
 _NARROWEST = 48
@@ -56,12 +56,14 @@ def _too_small(sources: SourceIndex, examination: Examination, embedded: bool) -
     if not (outline := examination.outline):
         return None
     size = examination.size
-    small = f"At {size[0]}x{size[1]} it is too small to read."
     least = round(min(max(READABLE_SCALE * sources.largest, READABLE_SIDE), THUMBNAIL_SIDE))
     if min(size) < _NARROWEST or (sqrt(prod(size)) < least and not embedded):
-        return f"{small} Finding no mark means something from {least}x{least} up."
+        return (
+            f"At {size[0]}x{size[1]} it is too small to read. Finding no mark means something "
+            f"from {least}x{least} up."
+        )
     if sources.shown_too_small(outline):
-        return f"It looks like a picture that was marked. {small} Try --original."
+        return "It seems to show a picture that was marked, too small to read. Try --original."
     return None
 
 

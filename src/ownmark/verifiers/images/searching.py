@@ -1,8 +1,9 @@
 """Search one picture for the copies' marks. None of this needs the ledger, or names anybody."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,10 @@ from ownmark.schemes.ring.search import Maps
 from ownmark.schemes.ring.template import Signs, Template, decode_address
 from ownmark.significance import DEFAULT_ALPHA, Rule, nc, score_bound
 from ownmark.verifiers.findings import WHOLE, Finding, Tested, Verdict
-from ownmark.verifiers.images.targets import Target
+from ownmark.verifiers.images.targets import Target, schemes_in
+
+Effort = Literal["first copy", "every region", "every reading"]
+"""How far a search goes on once it has found a copy."""
 
 _LEAST_SIDE = 48
 _GENERATIONS = 3  # that are tried without a ledger, which would say how many there are
@@ -97,9 +101,9 @@ def search(
     alpha: float = DEFAULT_ALPHA,
     original: informed.Original | None = None,
     tests: int = 1,
-    exhaustive: bool = False,
+    effort: Effort = "every region",
 ) -> Examination:
-    """Stop at the first copy, unless `exhaustive`, or unless later copies were made from it.
+    """A copy that later copies were made from never ends a search, whatever the `effort`.
 
     `tests` counts this suspect's parts and the kinds of mark in each, which all share alpha.
     """
@@ -110,18 +114,23 @@ def search(
     leads: dict[str, Lead] = {}
     best: _Trial | None = None
     closest = 0.0
-    ways = ((t, each) for t in targets for each in readings_of(picture, t.template, original))
+    exhaustive = effort == "every reading"
+
+    def settled() -> bool:
+        return bool(leads) and not exhaustive and targets[0].marked_again.isdisjoint(leads)
+
+    ways = ((t, r) for t in targets for r in readings_of(picture, t.template, original, settled))
     for target, each in ways:
         for trial in _score(target, each, rule, original if each.informed else None, exhaustive):
-            best = min(best or trial, trial, key=lambda each: _rank(each, rule))
             closest = min(closest, trial.bound)
-            leads |= {lead.copy: lead for lead in _leads(trial, picture, rule, leads)}
-        if leads and not exhaustive and target.marked_again.isdisjoint(leads):
+            if (new := _leads(trial, picture, rule, leads)) or not leads:
+                best = min(best or trial, trial, key=lambda each: _rank(each, rule))
+            leads |= {lead.copy: lead for lead in new}
+        if effort == "first copy" and settled():
             break
 
-    schemes = tuple(dict.fromkeys(scheme for each in targets for scheme in each.rosters))
     finding = Finding(label, Verdict.NO_MATCH, alpha, log10_p=closest)
-    finding = replace(finding, tested=(Tested(WHOLE, schemes),))
+    finding = replace(finding, tested=(Tested(WHOLE, schemes_in(targets)),))
     finding = replace(finding, scores={"candidates": rule.candidates})
     if best and (leads or best.reading.found or best.message is not None):
         scores = {**finding.scores, **_scores(best, best.ranked[0][2])}
@@ -154,11 +163,20 @@ def most_readings(size: Size, original: informed.Original | None) -> int:
 
 
 def readings_of(
-    picture: Picture, template: Template, original: informed.Original | None
+    picture: Picture,
+    template: Template,
+    original: informed.Original | None,
+    settled: Callable[[], bool] = lambda: False,
 ) -> Iterator[Reading]:
-    if min(picture.size) >= _LEAST_SIDE:
-        yield from informed.readings(picture, original, template) if original else ()
-        yield from reading.readings(picture, template)
+    """Once `settled`, only the regions are read, for any further copy."""
+    if min(picture.size) < _LEAST_SIDE:
+        return
+    if original and not settled():
+        for each in informed.readings(picture, original, template):
+            yield each
+            if settled():
+                break
+    yield from reading.readings(picture, template, settled)
 
 
 def _score(
@@ -191,11 +209,11 @@ def _rank(trial: _Trial, rule: Rule) -> tuple[float, bool, float]:
 
 
 def _leads(trial: _Trial, picture: Picture, rule: Rule, known: dict[str, Lead]) -> list[Lead]:
-    """Return one for each copy that this trial accuses more strongly than any before it."""
+    """Return one for each copy that this trial is the first to accuse."""
     accused = [
         (bound, copy, bits)
         for bound, copy, bits in trial.ranked
-        if rule.accuses(bound) and (copy not in known or bound < known[copy].bound)
+        if rule.accuses(bound) and copy not in known
     ]
     if not accused:
         return []

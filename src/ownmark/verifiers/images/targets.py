@@ -1,5 +1,6 @@
 """What a suspect picture is tested against: each name's template, and its copies' bits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,10 @@ class Target:
     rosters: dict[str, Roster]  # by scheme
     copies: int  # of its name, in every generation
     marked_again: frozenset[str]  # the copies, of any name, that later copies were made from
+
+
+def schemes_in(targets: Sequence[Target]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(scheme for each in targets for scheme in each.rosters))
 
 
 def templates(key: Key, ledger: "Ledger", name: str | None = None) -> dict[Patterns, Template]:
