@@ -94,6 +94,8 @@ class Match:
     def details(self) -> str:
         """Its part, share and bound, as a phrase."""
         facts = [] if self.part == WHOLE else [self.part]
+        if self.region and self.share is not None and self.share < MOSTLY:
+            facts.append("from pixel {},{} to {},{}".format(*self.region))
         facts += [] if self.share is None else [f"{self.share:.0%} is that content"]
         return "; ".join([*facts, f"by chance, at most 1e{ceil(self.log10_p)}"])
 
