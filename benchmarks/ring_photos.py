@@ -60,6 +60,25 @@ def compressed(agency):
     report("quality, from JPEG 75", mean_psnr=np.mean(psnrs), lowest_psnr=min(psnrs))
 
 
+def layouts(agency):
+    """Each copy is pasted at a random place on a large photo, which is then saved as JPEG 85."""
+    backdrops = sorted((DATA / "photos" / "large").iterdir())
+    random = np.random.default_rng(0)
+    pieces = {
+        "whole": lambda pixels: pixels,
+        "at 70%": lambda pixels: edits.resize(pixels, 0.7),
+        "a crop of 320 px": lambda pixels: pixels[90:410, 110:430],
+    }
+    for number, (name, source) in enumerate(photos_of_512()):
+        copy = agency.mark(agency.saved(f"{name}.png", source), "designer")
+        backdrop = pixels_of(backdrops[number % len(backdrops)])[:970, :2040]
+        for title, cut in pieces.items():
+            piece, layout = cut(pixels_of(copy.output)), backdrop.copy()
+            top, left = random.integers(np.subtract(layout.shape[:2], piece.shape[:2]))
+            layout[top : top + len(piece), left : left + len(piece)] = piece
+            agency.trace(f"in a 2 MP layout, {title}", title, copy, edits.jpeg(layout, 85))
+
+
 def large(agency):
     for path in sorted((DATA / "photos" / "large").iterdir()):
         copy = agency.mark(path)
@@ -73,6 +92,7 @@ def large(agency):
 if __name__ == "__main__":
     describe_machine()
     agency = Agency("ring-photos")
-    for part in (small, compressed, large):
+    parts = small, compressed, layouts, large
+    for part in [each for each in parts if each.__name__ in sys.argv] or parts:
         part(agency)
     agency.summarise()
