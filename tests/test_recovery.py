@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -87,6 +88,19 @@ def rename_the_ledger(vault):
     (vault.path / "index.db").unlink()
 
 
+def rename_and_delete_the_ledger(vault):
+    client, runs = entries(vault)
+    client.rename_experiment(runs[0].experiment_id, "old 'stuff'")
+    client.delete_experiment(runs[0].experiment_id)
+
+
+def give_the_ledgers_name_to_another(vault):
+    client, runs = entries(vault)
+    name = client.get_experiment(runs[0].experiment_id).name
+    client.rename_experiment(runs[0].experiment_id, "old stuff")
+    return client, client.create_experiment(name, (vault.path / "artifacts/new").as_uri())
+
+
 def delete_the_jobs_experiment(vault):
     client = vault._home.store.client
     client.delete_experiment(client.get_experiment_by_name("ownmark").experiment_id)
@@ -108,6 +122,8 @@ def cut_the_memory(vault):
         (delete_a_run_that_the_vault_never_saw, "records missing: 1"),
         (delete_the_ledger, "was deleted"),
         (rename_the_ledger, "renamed to 'old stuff'"),
+        (rename_and_delete_the_ledger, "renamed to .old 'stuff'. and deleted"),
+        (give_the_ledgers_name_to_another, "has taken its name"),
         (delete_the_jobs_experiment, "experiment ownmark was deleted"),
         (add_a_strangers_entry, "someone else added"),
         (cut_the_memory, "ledger.json is damaged"),
@@ -116,9 +132,27 @@ def cut_the_memory(vault):
 def test_the_printed_command_mends_it(own, leak, tmp_path, harm, cause):
     harm(own)
     told = advice(own, leak)
-    assert cause in told
+    assert re.search(cause, told)
     follow(told, tmp_path)
     assert is_sound(own, leak)
+
+
+def test_no_command_hides_the_entries_of_an_experiment_that_took_the_name(own, leak):
+    client, namesake = give_the_ledgers_name_to_another(own)
+    (own.path.parent / "colleague").mkdir()
+    shutil.copy(own.path / "key", own.path.parent / "colleague")
+    colleague = Vault.open(own.path.parent / "colleague", tracking_uri=own.tracking_uri)
+    colleague.mark(pictures.archive(own.path.parent, 1) / "00.png", "dan", out=own.path / "d.png")
+    assert client.search_runs([namesake])
+    told = advice(own, leak)
+    assert "Both hold entries" in told and " with: " not in told
+
+
+def test_a_ledger_with_no_copy_fails_doctor_as_it_fails_verify(vault, leak):
+    vault._home.ledger(create=True)
+    with pytest.raises(OwnmarkError, match="is empty"):
+        vault.verify(leak)
+    assert "holds no copy" in failures(vault)["ledger"]
 
 
 @pytest.mark.parametrize("harm", ["delete", "alter"])

@@ -53,6 +53,21 @@ def test_a_store_inside_the_vault(vault, tmp_path):
     assert named(restored.verify(leak)) == ["late"] and not vault.path.exists()
 
 
+def test_a_vault_lives_in_folders_whose_names_mean_something_in_a_uri(tmp_path):
+    (places := tmp_path / "places").mkdir()
+    vault = Vault.open(places / "C# 50%20off?" / "vault")
+    bolt = mark(vault, tmp_path, "bolt")
+    folder = vault.path.parent
+    for name in ("what?", "50%20off", "C#", "100% é"):
+        folder = folder.rename(places / name)
+        vault = Vault.open(folder / "vault")
+        assert named(vault.verify(bolt)) == ["bolt"] and failures(vault) == {}
+        assert sqlalchemy.make_url(vault.tracking_uri).database == f"{vault.path}/mlflow.db"
+        assert len(Vault.open(vault.path, tracking_uri=vault.tracking_uri).list()) == 1
+        assert list(places.iterdir()) == [folder]
+    assert vault.tracking_uri == f"sqlite:///{places}/100% é/vault/mlflow.db"
+
+
 def test_a_released_sqlite_store_outside_the_vault(tmp_path):
     shutil.unpack_archive(Path(__file__).parent / "formats/1.zip", tmp_path)
     store = (tmp_path / "vault").rename(tmp_path / "new store")

@@ -133,8 +133,13 @@ def _ledger(home: Home) -> str:
     for record in progress.track(sealed, "Opening the sealed files"):
         parts = _parts(record, draws.unseal(key, ledger, record))
         files += 1 + sum(bool(draws.unseal(key, ledger, record, each)) for each in parts)
+    if not (copies := ledger.count(Issue)):
+        raise LedgerError(
+            f"The ledger at {home.store.label} holds no copy, so nothing can be traced. Mark "
+            "something. If you have marked before, restore the store from its backup."
+        )
     return (
-        f"{ledger.count(Issue):,} copies in {len(entries):,} entries. Every signature holds, and "
+        f"{copies:,} copies in {len(entries):,} entries. Every signature holds, and "
         f"all {files:,} sealed files open"
     )
 

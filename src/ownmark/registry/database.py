@@ -1,17 +1,19 @@
 """What MLflow's client cannot do to its database: make it safely, migrate it and move it."""
 
+import re
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 from sqlalchemy import Engine, String, column, func, table
 
 from ownmark.registry.privacy import PRIVATE_FILE
 
-SQLITE = "sqlite:///"
+_SQLITE = "sqlite:///"
 _LOCATION_COLUMNS = [
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -19,6 +21,18 @@ _LOCATION_COLUMNS = [
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 ]
+
+
+def sqlite_uri(database: Path) -> str:
+    """Only what a URI would misread is quoted, so that other paths stay as people write them."""
+    return _SQLITE + re.sub("[?#]|%(?=[0-9A-Fa-f]{2})", lambda sign: quote(sign[0]), str(database))
+
+
+def sqlite_file(uri: str) -> Path | None:
+    """The file that a SQLite URI names. One with options is left to SQLAlchemy."""
+    if uri.startswith(_SQLITE) and "?" not in uri:
+        return Path(unquote(uri.removeprefix(_SQLITE))).resolve()
+    return None
 
 
 def artifacts_beside(database: Path) -> str:
@@ -61,7 +75,7 @@ def upgrade(database: Path) -> None:
 
     with _locked(database, True), TemporaryDirectory(dir=database.parent, prefix=".") as aside:
         fresh = Path(shutil.copy(database, aside))
-        _upgrade_db(engine := create_sqlalchemy_engine(f"{SQLITE}{fresh}"))
+        _upgrade_db(engine := create_sqlalchemy_engine(sqlite_uri(fresh)))
         engine.dispose()
         shutil.copy(database, f"{database}.before-upgrade")
         # Into the same file, which MLflow's pool of connections has open.
@@ -92,7 +106,7 @@ def _create(database: Path, private: bool) -> None:
 
     with TemporaryDirectory(dir=database.parent, prefix=".") as folder:
         fresh = Path(folder, database.name)
-        SqlAlchemyStore(f"{SQLITE}{fresh}", artifacts_beside(database)).engine.dispose()
+        SqlAlchemyStore(sqlite_uri(fresh), artifacts_beside(database)).engine.dispose()
         if private:
             fresh.chmod(PRIVATE_FILE)
         fresh.rename(database)

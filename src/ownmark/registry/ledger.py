@@ -56,6 +56,7 @@ def _stated(kind: type[R], where: Mapping[str, str | None]) -> dict[str, str]:
 class Ledger:
     def __init__(self, store: Store, owner: PublicKey, home: Path, *, create: bool = False) -> None:
         self._store, self.owner, self._home = store, owner, home
+        self._name = LEDGER_PREFIX + owner.fingerprint
         self._lock = FileLock(home / "ledger.lock", mode=PRIVATE_FILE)
         self._entry = lru_cache(_ENTRIES_KEPT)(self._entry_at)
         self._run = lru_cache(_PAGE)(self._run_of)
@@ -138,11 +139,10 @@ class Ledger:
                 f"The key in {self._home} is the wrong key: it is {fingerprint}, and this vault's "
                 f"ledger belongs to {memory.owner}. Restore the right key from its backup."
             )
-        name = LEDGER_PREFIX + fingerprint
-        if found := self._store.find_experiment(name):
+        if found := self._store.find_experiment(self._name):
             return str(found.experiment_id)
         if memory:
-            raise recovery.absent_ledger(self._store, name, memory.store, memory.heads)
+            raise recovery.absent_ledger(self._store, self._name, memory.store, memory.heads)
         others = holds_a_ledger(self._store)
         if not create or (others and self._store.embedded):
             raise LedgerError(
@@ -150,7 +150,7 @@ class Ledger:
                 + (", only of another. Is this the wrong key?" if others else ".")
                 + " Check OWNMARK_HOME and MLFLOW_TRACKING_URI."
             )
-        return self._store.experiment_id(name)
+        return self._store.experiment_id(self._name)
 
     def _catch_up(self, start: Bookmark | None = None) -> dict[str, RunInfo]:
         """Index new entries, and see that none is missing, by listing from the bookmark on.
@@ -172,9 +172,7 @@ class Ledger:
             if start.token:
                 return self._catch_up(Bookmark())
             needed = (parent for each in runs.items() for parent in self._checked(*each).parents)
-            raise recovery.missing_entries(
-                self._store, self._home, self._experiment, missing, needed
-            )
+            raise recovery.missing_entries(self._store, self._home, self._name, missing, needed)
         self.index.settle({each: run.run_id for each, run in runs.items()}, start.place, bookmark)
         self._remember()
         return runs

@@ -32,7 +32,7 @@ def keys_with_entries(store: Store, home: Path, own: str | None = None) -> list[
     """The fingerprints of the keys with an entry there, except `own` and the unrelated ones."""
     passed = {own, *unrelated_keys(home)}
     return sorted(
-        key for key, each in ledgers_on(store) if key not in passed and _has_entry(store, each)
+        key for key, each in ledgers_on(store) if key not in passed and has_entry(store, each)
     )
 
 
@@ -78,7 +78,7 @@ def _cause(keys: Sequence[str]) -> str:
     )
 
 
-def _has_entry(store: Store, experiment: Experiment) -> bool:
+def has_entry(store: Store, experiment: Experiment) -> bool:
     with store.errors():
         return bool(
             store.client.search_runs(

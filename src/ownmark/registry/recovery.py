@@ -8,7 +8,7 @@ from mlflow.entities import RunInfo, ViewType
 
 from ownmark.errors import LedgerError
 from ownmark.registry.folders import INDEX_FILE, MEMORY_FILE
-from ownmark.registry.other_keys import ENTRY_TAG
+from ownmark.registry.other_keys import ENTRY_TAG, has_entry
 from ownmark.registry.store import Store
 
 _MOST_RUNS = 20  # that one command restores
@@ -16,14 +16,8 @@ _MOST_RUNS = 20  # that one command restores
 
 def absent_ledger(store: Store, name: str, former_store: str, heads: Sequence[str]) -> LedgerError:
     """The vault remembers a ledger, and the store has no experiment of its name."""
-    experiments = {each.experiment_id: each.name for each in store.experiments()} if heads else {}
-    for run in _runs_of(store, list(experiments), heads[:1], ViewType.ACTIVE_ONLY):
-        rename = ["rename", "--experiment-id", run.experiment_id, "--new-name", name]
-        return LedgerError(
-            f"The ledger's experiment at {store.label} was renamed to "
-            f"{experiments[run.experiment_id]!r}. "
-            f"Name it back with: {store.command('experiments', *rename)}"
-        )
+    if renamed := _renamed_ledger(store, name, heads):
+        return renamed
     if former_store == store.label:
         return LedgerError(
             f"{store.label} no longer holds this vault's ledger. Restore the store from its backup."
@@ -35,15 +29,18 @@ def absent_ledger(store: Store, name: str, former_store: str, heads: Sequence[st
 
 
 def missing_entries(
-    store: Store, home: Path, experiment: str, missing: Sequence[str], needed: Iterable[str]
+    store: Store, home: Path, name: str, missing: Sequence[str], needed: Iterable[str]
 ) -> LedgerError:
     """`needed` are the entries that those which remain name as their parents."""
     fault = f"The ledger at {store.label} has records missing: {len(missing)} of its entries."
+    experiment = store.experiment_id(name)
     deleted = _runs_of(store, [experiment], missing[:_MOST_RUNS], ViewType.DELETED_ONLY)
     if restore := [store.command("runs", "restore", "--run-id", run.run_id) for run in deleted]:
         return LedgerError(
             f"{fault} Their runs were deleted. Bring them back with: {' && '.join(restore)}"
         )
+    if renamed := _renamed_ledger(store, name, missing):
+        return renamed
     if not set(missing).isdisjoint(needed):
         return LedgerError(
             f"{fault} Later entries depend on them. Restore the store from a backup that has them."
@@ -66,6 +63,31 @@ def unsound_entry(store: Store, run: RunInfo, fault: str, *, ours: bool) -> Ledg
             f"Go on without it with: {delete}"
         )
     return LedgerError(advice)
+
+
+def _renamed_ledger(store: Store, name: str, digests: Sequence[str]) -> LedgerError | None:
+    """The advice if these entries are in an experiment of another name, deleted or not."""
+    others = {each.experiment_id: each for each in store.experiments() if each.name != name}
+    runs = _runs_of(store, list(others), digests[:1], ViewType.ALL) if others else []
+    if not runs:
+        return None
+    ledger, commands = others[runs[0].experiment_id], []
+    fault = f"The ledger's experiment at {store.label} was renamed to {ledger.name!r}"
+    if ledger.lifecycle_stage != "active":
+        fault += " and deleted"
+        commands.append(["restore", "--experiment-id", ledger.experiment_id])
+    if namesake := store.find_experiment(name):
+        fault += ", and another experiment has taken its name"
+        if has_entry(store, namesake):  # renaming that one would hide the copies in it
+            return LedgerError(
+                f"{fault}. Both hold entries, and MLflow cannot join them. Restore the store from "
+                "a backup made before the renaming, and mark the later copies again."
+            )
+        aside = f"not-{name}-{namesake.experiment_id}"
+        commands.append(["rename", "--experiment-id", namesake.experiment_id, "--new-name", aside])
+    commands.append(["rename", "--experiment-id", ledger.experiment_id, "--new-name", name])
+    mend = " && ".join(store.command("experiments", *each) for each in commands)
+    return LedgerError(f"{fault}. Name it back with: {mend}")
 
 
 def _runs_of(

@@ -28,7 +28,6 @@ from ownmark.media.files import write_atomically
 from ownmark.media.urls import redacted
 from ownmark.registry import database, privacy
 from ownmark.registry.connection import WatchedClient, connect
-from ownmark.registry.database import SQLITE
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -45,11 +44,10 @@ class Store:
     def __init__(self, uri: str | None, home: Path, registry_uri: str | None = None) -> None:
         """Open the store at `uri`, or else the one embedded in the vault at `home`."""
         embedded = home / "mlflow.db"
-        uri = uri or f"{SQLITE}{embedded}"
-        self._database = None
-        if uri.startswith(SQLITE) and "?" not in uri:
-            self._database = Path(uri.removeprefix(SQLITE)).resolve()
-            uri = f"{SQLITE}{self._database}"
+        uri = uri or database.sqlite_uri(embedded)
+        self._database = database.sqlite_file(uri)
+        if self._database:
+            uri = database.sqlite_uri(self._database)
         self.uri, self._home = uri, home
         self.label = redacted(uri)
         self.embedded = self._database == embedded

@@ -15,6 +15,7 @@ from flask import Flask, Response
 from ownmark.media.files import write_atomically
 from ownmark.platform.home import Home
 from ownmark.platform.server import guards
+from ownmark.registry.database import sqlite_uri
 from ownmark.registry.models import MAKER_TAG
 from ownmark.registry.runs import EXPERIMENT
 from ownmark.registry.store import LEDGER_PREFIX, Store
@@ -57,7 +58,7 @@ def _settings(path: Path) -> ConfigParser:
     own = settings["mlflow"]
     own["default_permission"] = "NO_PERMISSIONS"
     if own.get("database_uri", "/auth.db").endswith("/auth.db"):
-        own["database_uri"] = f"sqlite:///{path.with_name('auth.db')}".replace("%", "%%")
+        own["database_uri"] = sqlite_uri(path.with_name("auth.db")).replace("%", "%%")
     return settings
 
 
