@@ -49,6 +49,13 @@ def read(folder, text, name="list.csv", column=None):
         "| **Name** | City |\n|---|---|\n| Ada King | Oslo |\n| Bo Li | Lima |\n",
         "Ada King\n# customers, in Peru\nBo Li\n",
         "- Ada King\n- Bo Li\n",
+        "id,name,city\n1,Ada King,Oslo\n2,Bo Li\n",
+        "city,name,email\nOslo,Ada King,a@x.org\nLima,Bo Li\n",
+        "name,city\nAda King,Oslo\n# the new ones\nBo Li,Lima\n",
+        "name,email\nAda King,unknown\nBo Li,b@x.org\n",
+        "file,to,company\na.pdf,Ada King,Acme\nb.pdf,Bo Li,Bolt\n",
+        "id,name,customer\n1,Ada King,Acme\n2,Bo Li,Bolt\n",
+        "Region,Name,Company\nNorth,Ada King,Acme\nSouth,Bo Li,Bolt\n",
         "1. Ada King\n2. Bo Li\n",
         '"Ada King",\n"Bo\u200b Li"\n',
     ],
@@ -97,7 +104,7 @@ def test_a_pasted_to_line_gives_each_address(tmp_path):
         ("Name,Surname,Id\nJo,Li,1\nJo,Li,2\n", 3, "'Jo Li'.*share one copy"),
         ("Name,Email\nAda,a@x.org\n,b@x.org\n", 3, "'b@x.org' has no name"),
         ("company,from,to\nAcme,Oslo,Lima\n", 1, "company or to.*--column 1 or --column 3"),
-        ("who,to\nAcme,2026-12-31\n", 2, "is a date"),
+        ("id,to\n7,2026-12-31\n", 2, "is a date"),
         ('name,city\n"Acme,London\nBolt,Berlin\n', 2, "quote that is not closed"),
         ('name,city\nAcme,"London\nBolt,Berlin\nCora,"Madrid"\n', 2, "quote that is not closed"),
         ('name,city\nAcme,Oslo\nBolt,"\nCora,"\n', 3, "quote that is not closed"),
@@ -134,6 +141,30 @@ def test_a_pasted_to_line_gives_each_address(tmp_path):
         ("Sähköposti\na@x.org\nb@x.org\n", 1, "could be a heading"),
         ("Customers\nOrt;Firma\nOslo;acme\n", 2, "could be a heading"),
         ("Ada King,a@x.org\n", 1, "several columns"),
+        ("id,name,city\n1,Ann,Rome\nBob,Oslo\n3,Cy,Bern\n", 3, "fewer cells"),
+        ("team,name,city\nRed,Ann,Rome\nBob,Oslo\n", 3, "fewer cells"),
+        ("id,name,email\n1,Ann,a@x.org\n2,b@x.org\n", 3, "fewer cells"),
+        ("name,seats\nAcme,10\nBolt,20\nEurope Total,30\nCy,4\n", 4, "a total"),
+        ("name,seats\nAcme,$10\nBolt,$20\nTotal Europe,$30\nCy,$4\n", 4, "the sum of the rows"),
+        ("name,city\nNorth,\nAcme,Oslo\nSouth,\nBolt,Lima\n", 2, "title of a group"),
+        ("name,city\nAda King,Oslo\nAsia,\nBo Li,Pune\n", 3, "title of a group"),
+        ("name,city\nNEW ONES,\nAcme,Oslo\nBolt,Pune\n", 2, "title of a group"),
+        ("name,email,dept\nJo,i@x.org,Sales\nJo,i@x.org,Legal\n", 3, "Sales.*Legal.*share one"),
+        ("id,name,email\n1,Jo,i@x.org\n2,Jo,i@x.org\n", 3, "share one copy"),
+        ("name,city\n# Ada,Rome\nBo,Oslo\n", 2, "a comment or a recipient"),
+        ("name\n# 1 Nails\nBo\n", 2, "a comment or a recipient"),
+        ("Passenger,To\nAnn,Rome\nBob,Oslo\n", 1, "Passenger or To"),
+        ("From,To,Driver\nBern,Rome,Ann\nPisa,Oslo,Bob\n", 1, "To or Driver"),
+        ("Employee,Recipient\nAnn,Yes\nBob,No\n", 1, "Employee or Recipient"),
+        ("Order,Name,Customer\n1,Blue poster,Acme\n2,Red poster,Bolt\n", 1, "Name or Customer"),
+        ("Name,Email\n#1001,a@x.org\n#1002,b@x.org\n", 1, "Name or Email"),
+        ("name,email\nEnter a name,Enter an email\nAnn,a@x.org\n", 2, "second heading"),
+        ("name,email\nText,Text\nAnn,a@x.org\n", 2, "second heading"),
+        ("name\nWho are you?\nAnn\n", 2, "a heading or a remark"),
+        ("company,contact\nAcme,Ann\nditto,Bob\n", 3, "stands in for a name"),
+        ("BEGIN:VCARD\nVERSION:3.0\nFN:Ann Lee\nEND:VCARD\n", 1, "field of a record"),
+        ("- name: Ann\n  city: Oslo\n", 1, "field of a record"),
+        ("<a>Ann</a>\n<a>Bob</a>\n", 1, "JSON or XML"),
         ("name\nAcme\nTBD\n", 3, "stands in for a name"),
         ("name\n1.23457E+11\n", 2, "rounded number"),
         ("name\nAcme\nACME\n", 3, "look alike"),
@@ -146,6 +177,27 @@ def test_a_row_that_is_in_doubt_is_named(tmp_path, text, row, cause):
     with pytest.raises(UsageError, match=cause) as raised:
         read(tmp_path, text)
     assert f"row {row} of" in str(raised.value)
+
+
+@pytest.mark.parametrize("column", [None, 1, "name"])
+def test_a_number_sign_may_begin_a_name_in_a_table(tmp_path, column):
+    text = "name,city\n# 1 Nails,Rome\nBo,Oslo\n"
+    assert read(tmp_path, text, column=column) == ["# 1 Nails", "Bo"]
+
+
+def test_a_row_that_only_lacks_its_details_is_kept(tmp_path):
+    text = "name,email\nCy Ng,\nAda King,a@x.org\nBo Li,b@x.org\n"
+    assert read(tmp_path, text) == ["Cy Ng", *TWO]
+
+
+def test_one_line_or_one_name_never_stands_for_two_people(tmp_path):
+    for line in ("Ada King, Bo Li", "acme, bolt"):
+        with pytest.raises(UsageError, match="several recipients"):
+            read(tmp_path, line, "list.txt")
+    for line in ("King, Ada", "Acme Tools, Inc."):
+        assert read(tmp_path, line, "list.txt") == [line]
+    with pytest.raises(UsageError, match="several recipients"):
+        recipients.resolve("Ada King <a@x.org>, Bo Li <b@x.org>")
 
 
 def test_the_advice_works(tmp_path):
@@ -210,6 +262,29 @@ def test_what_only_a_workbook_shows_is_heeded(tmp_path, change, cause):
     rows = [["Asiakas"], ["Ada"], ["Bo"], ["Cy"]]
     with pytest.raises(UsageError, match=cause):
         recipients.resolve(f"@{saved(tmp_path, rows, change)}")
+
+
+def with_headed_sheet(sheet):
+    other = sheet.parent.create_sheet("Cancelled")
+    for row in (["Name"], ["Oldco"]):
+        other.append(row)
+
+
+@pytest.mark.parametrize(
+    "rows", [[["Acme"], ["Bolt"]], [["Account", "Seats"], ["Acme", 2]], [["Acme", 1], ["Bolt", 2]]]
+)
+def test_a_heading_alone_does_not_choose_between_sheets_of_names(tmp_path, rows):
+    path = saved(tmp_path, rows, with_headed_sheet)
+    with pytest.raises(UsageError, match=r"row 1 of.*\(Sheet\).*the sheet Cancelled"):
+        recipients.resolve(f"@{path}")
+    assert recipients.resolve(f"@{path}", "Name") == ["Oldco"]
+
+
+@pytest.mark.parametrize(
+    "rows", [[["Notes"], ["Ask Jo before you change this."]], [["Item", "Price"], ["Poster", 2]]]
+)
+def test_a_sheet_of_notes_or_things_is_passed_over(tmp_path, rows):
+    assert recipients.resolve(f"@{saved(tmp_path, rows, with_headed_sheet)}") == ["Oldco"]
 
 
 def test_a_formula_gives_its_saved_value(tmp_path):

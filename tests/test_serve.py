@@ -170,11 +170,13 @@ def test_no_input_is_dropped_without_a_word(served, studio):
         ("mark", ["file"], {"to": ["Jo Li", " Jo Li"]}, "Jo Li is listed twice"),
         ("mark", ["file"], {"to": "ann", "to_list": "bob"}, "either in `to` or"),
         ("mark", ["file"], {"to_list": ""}, "either in `to` or"),
+        ("mark", ["file"], {"to": "Jo <j@x.org>, Bo <b@x.org>"}, "several recipients"),
         ("mark", ["file"], {"to": ""}, "is no recipient"),
     ):
         answer = served.api.post(call, files=[(each, picture) for each in files], data=fields)
         assert answer.status_code == 422 and why in answer.text, answer.text
     assert "`password` was not used" in served.job("mark", studio.source, password="x")["notes"][0]
+    assert "several" in served.job("mark", studio.source, to_list="Jo Li, Bo Ng")["reason"]
     assert "start with @" in served.job("mark", studio.source, to_list="ann\n@../../key")["reason"]
 
 

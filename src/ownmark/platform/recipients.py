@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ownmark.errors import UsageError
 from ownmark.media.sources import File
 from ownmark.platform import lists
-from ownmark.platform.lists import Entry
+from ownmark.platform.lists import Entry, words
 
 PUBLIC = "public"
 MAX_NAME_LENGTH = 200
@@ -26,6 +26,13 @@ def tidy(name: str, what: str = "recipient") -> str:
         raise UsageError(
             f"{name[:60]!r} is no {what}: use 1 to {MAX_NAME_LENGTH} characters on one line."
         )
+    return name
+
+
+def one_recipient(name: str) -> str:
+    """The tidy name that a new copy is made for."""
+    if words.has_several_addresses(name := tidy(name)):
+        raise UsageError(f"{name!r} has the addresses of several recipients. Give each separately.")
     return name
 
 
@@ -50,7 +57,7 @@ def resolve(to: str | Iterable[str] | None, column: str | int | None = None) -> 
 
 def _tidied(entry: Entry) -> Entry:
     try:
-        name = tidy(entry.name)
+        name = one_recipient(entry.name)
     except UsageError as error:
         raise UsageError(f"In {entry.where}, {error}") from None
     if not _appearance(name):

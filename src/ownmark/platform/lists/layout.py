@@ -1,18 +1,15 @@
-"""Where a list's title ends, which row is its heading, and which columns hold the names."""
+"""Where a list's title ends, which row is its heading, and which rows are its body."""
 
 from dataclasses import dataclass
 
 from ownmark.errors import UsageError
 from ownmark.media.sheets import TITLE_LINES, Record
 from ownmark.platform.lists import words
+from ownmark.platform.lists.columns import SAMPLE_ROWS, Columns, candidates, chosen
 from ownmark.platform.lists.reading import Sheet
-from ownmark.platform.lists.words import Rank, Shape
+from ownmark.platform.lists.words import Shape
 
 _MOST_TITLE_ROWS = 4  # above a heading of one cell
-_SAMPLE_ROWS = 200
-
-Columns = tuple[int, ...]
-"""The place of the names, or those of the first and the last name."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,8 @@ def of(sheet: Sheet, wanted: str | None) -> Layout:
     if (index := heading_of(sheet.rows, wanted)) is not None:
         return _headed(sheet, index, wanted)
     rows = _uncommented(sheet.rows)
+    if wanted is not None and any(map(_is_wide, rows)):
+        rows = _table_rows(sheet, sheet.rows)
     start = next((n for n, row in enumerate(rows) if _is_wide(row)), None)
     begins = ", ".join(rows[start or 0].filled)[:300] if rows else ""
     if wanted is not None and not (wanted.isdecimal() and int(wanted)):
@@ -64,29 +63,13 @@ def _could_head(row: Record, wanted: str | None) -> bool:
         return False
     stated = len(cells) == 2 and cells[0].endswith(":") and not cells[1].endswith(":")  # To: Sales
     data = stated or Shape.EMAIL in map(words.shape_of, cells)
-    return (wanted is not None or not data) and bool(_candidates(row, wanted))
-
-
-def _candidates(heading: Record, wanted: str | None) -> dict[Columns, Rank]:
-    cells = list(enumerate(heading.cells))
-    if wanted is not None:
-        return {(n,): Rank.RECIPIENT for n, cell in cells if words.names_column(cell, wanted)}
-    found: dict[Columns, Rank] = {(n,): rank for n, cell in cells if (rank := words.rank_of(cell))}
-    first = [n for n, cell in cells if words.heads(words.FIRST_NAME, cell)]
-    last = [n for n, cell in cells if words.heads(words.LAST_NAME, cell)]
-    names = [n for (n,), rank in found.items() if rank in (Rank.NAME, Rank.TRANSLATED)]
-    if first and last:  # a column of whole names goes before these
-        return found | ({} if names else {(first[0], last[0]): Rank.NAME})
-    if (first or last) and len(names) == 1:  # `Name` is then the other half
-        del found[names[0],]
-        return found | {((first or names)[0], (last or names)[0]): Rank.NAME}
-    return found
+    return (wanted is not None or not data) and bool(candidates(row, wanted))
 
 
 def _headed(sheet: Sheet, index: int, wanted: str | None) -> Layout:
     heading, title = sheet.rows[index], _uncommented(sheet.rows[:index])
-    body = _uncommented(sheet.rows[index + 1 :])
-    columns = _chosen(sheet, heading, body, wanted)
+    body = _table_rows(sheet, sheet.rows[index + 1 :])
+    columns = chosen(sheet, heading, body, wanted)
     if body:
         _check_title(sheet, title, heading, body, columns[0])
         # A lone `Customers` could be the title of a table whose own heading is not understood.
@@ -95,30 +78,24 @@ def _headed(sheet: Sheet, index: int, wanted: str | None) -> Layout:
         )
         if not sure and (_is_wide(body[0]) or "," in body[0].filled[0]):
             _check_first_row(sheet, body, columns[0])
+        _check_second_heading(sheet, heading, body)
     return Layout(sheet, title, heading, body, columns)
 
 
-def _chosen(sheet: Sheet, heading: Record, body: list[Record], wanted: str | None) -> Columns:
-    found = _candidates(heading, wanted)
-    undated = {c: rank for c, rank in found.items() if not _is_mostly(Shape.DATE, body, c[0])}
-    found = undated or found
-    others = [rank for rank in found.values() if rank is not Rank.TO]
-    spans = any(words.heads(words.FROM, cell) for cell in heading.cells)
-    for columns, rank in found.items():
-        # Beside `from`, or above numbers, `to` may as well end a period or a journey.
-        if rank is Rank.TO and others and (spans or _is_mostly(Shape.NUMBER, body, columns[0])):
-            found[columns] = max(min(others), Rank.TO)
-    best = [each for each, rank in found.items() if rank == min(found.values())]
-    if len(best) > 1:
-        headings = " or ".join(heading.cells[each[0]] for each in best)
-        numbers = " or ".join(f"--column {each[0] + 1}" for each in best)
-        raise sheet.error(heading, f"the names could be under {headings}. Choose with {numbers}")
-    return best[0]
-
-
-def _is_mostly(shape: Shape, body: list[Record], place: int) -> bool:
-    shapes = [words.shape_of(row.cell(place)) for row in body[:_SAMPLE_ROWS] if row.cell(place)]
-    return 2 * shapes.count(shape) >= len(shapes) > 0
+def _check_second_heading(sheet: Sheet, heading: Record, body: list[Record]) -> None:
+    """Exports put each column's question or type under its heading."""
+    first, *rest = body[:SAMPLE_ROWS]
+    if list(map(words.folded, first.filled)) == list(map(words.folded, heading.filled)):
+        return  # A heading that is only repeated is passed over.
+    pairs = zip(heading.cells, first.cells, strict=False)
+    echoes = [words.plain(own) in words.plain(cell) for own, cell in pairs if own and cell]
+    if (
+        _is_wide(first)
+        and (all(echoes) or len(set(first.filled)) == 1)
+        and stands_as_heading(first, rest)
+    ):
+        text = f"{words.quoted(', '.join(first.filled))} could be a second heading"
+        raise sheet.error(first, f"{text}. Delete the row, or move it down if it is a recipient")
 
 
 def _check_title(
@@ -126,11 +103,13 @@ def _check_title(
 ) -> None:
     """Rows above the heading that are like those below it may be recipients, as after a sort."""
     first = body[0]
-    alike = [row for row in title if _shapes(row) == _shapes(first) and row.filled[0][-1] != ":"]
+    alike = [
+        row for row in title if shapes_of(row) == shapes_of(first) and row.filled[0][-1] != ":"
+    ]
     touching = [row for n, row in enumerate(reversed(alike), 1) if row.number + n == heading.number]
-    mailed = alike and Shape.EMAIL in _shapes(first).values()
+    mailed = alike and Shape.EMAIL in shapes_of(first).values()
     if len(touching) == 1 and not _is_wide(first):  # one line is a title, unless it is like a name
-        cells = [row.cell(place) for row in (*touching, heading, *body[:_SAMPLE_ROWS])]
+        cells = [row.cell(place) for row in (*touching, heading, *body[:SAMPLE_ROWS])]
         in_order = len(cells) > 3 and cells == sorted(cells, key=str.casefold)
         one_word = " " not in cells[0] and not words.title_words(cells[0])
         touching = touching if in_order or (one_word and not words.is_heading(cells[0])) else []
@@ -163,7 +142,7 @@ def _one_column(sheet: Sheet, rows: list[Record]) -> Layout:
     title = rows[:1] if len(rows) > 1 and rows[0].filled[0].endswith(":") else []
     heading = rows[0] if rows and words.rank_of(rows[0].filled[0]) else None  # with --column 1
     body = rows[1:] if title or heading else rows
-    if len(rows) == 1 and rows[0].filled[0].count(",") > 1:
+    if len(rows) == 1 and words.could_be_several(rows[0].filled[0]):
         line = words.quoted(rows[0].filled[0])
         raise sheet.error(
             rows[0],
@@ -171,13 +150,26 @@ def _one_column(sheet: Sheet, rows: list[Record]) -> Layout:
             "'recipient' above it",
         )
     if len(body) > 1 and not (title or heading):
+        _check_fields(sheet, body)
         _check_first_row(sheet, body, None)
     return Layout(sheet, title, heading, body, None)
 
 
+def _check_fields(sheet: Sheet, body: list[Record]) -> None:
+    """Lines of `key: value`, as in a vCard or in YAML, describe people and are not their names."""
+    keys = {row.number: words.key_of(row.filled[0]) for row in body[:SAMPLE_ROWS]}
+    fields = [row for row in body[:SAMPLE_ROWS] if keys[row.number]]
+    if 2 * len(fields) > len(keys) and len({keys[row.number] for row in fields}) > 1:
+        raise sheet.error(
+            fields[0],
+            f"{words.quoted(fields[0].filled[0])} is a field of a record, as in a vCard. Export "
+            "the list as CSV. If these lines are names, put the line 'recipient' above them",
+        )
+
+
 def _check_first_row(sheet: Sheet, body: list[Record], place: int | None) -> None:
     """With no heading that is understood, it must be like the others to pass for a recipient."""
-    first, *rest = body[:_SAMPLE_ROWS]
+    first, *rest = body[:SAMPLE_ROWS]
     name, *names = (r.filled[0] if place is None else r.cell(place) for r in (first, *rest))
     if not rest:
         return
@@ -200,8 +192,10 @@ def _title_or_name(sheet: Sheet, row: Record, name: str) -> UsageError:
 
 def stands_as_heading(row: Record, others: list[Record]) -> bool:
     """Whether it has text in a column where the others all have addresses, say, or all numbers."""
-    theirs = [_shapes(each) for each in others]
-    columns = ({each.get(n) for each in theirs} for n, s in _shapes(row).items() if s is Shape.TEXT)
+    theirs = [shapes_of(each) for each in others]
+    columns = (
+        {each.get(n) for each in theirs} for n, s in shapes_of(row).items() if s is Shape.TEXT
+    )
     return any(len(shapes) == 1 and not shapes & {Shape.TEXT, None} for shapes in columns)
 
 
@@ -214,12 +208,30 @@ def is_wordier(text: str, names: list[str]) -> bool:
     return len(text.split()) > max(len(name.split()) for name in names)
 
 
-def _shapes(row: Record) -> dict[int, Shape]:
+def shapes_of(row: Record) -> dict[int, Shape]:
     return {place: words.shape_of(cell) for place, cell in enumerate(row.cells) if cell}
 
 
 def _is_wide(row: Record) -> bool:
     return len(row.filled) > 1
+
+
+def _table_rows(sheet: Sheet, rows: list[Record]) -> list[Record]:
+    """Less comments. In a table, `# ` may as well begin a cell, as in `# 1 Nails`."""
+    kept = []
+    for row in rows:
+        if words.is_comment(cell := row.filled[0]):
+            numbered = cell[2].isdecimal()
+            if numbered != _is_wide(row):
+                raise sheet.error(
+                    row,
+                    f"{words.quoted(', '.join(row.filled))} could be a comment or a recipient. "
+                    "Delete the row, or the space after its #",
+                )
+            if not numbered:
+                continue
+        kept.append(row)
+    return kept
 
 
 def _uncommented(rows: list[Record]) -> list[Record]:

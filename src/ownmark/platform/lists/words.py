@@ -56,16 +56,25 @@ LAST_NAME = _any_of(
     "(last|family|sur|l) ?names?|last|nachname|familienname|nom de famille|apellidos?|cognome",
     "sobrenome|apelido|achternaam|etternavn|efternavn|efternamn|sukunimi|nazwisko|фамилия|姓",
 )
+CUSTOMER = _any_of("(customer|client|reader|licensee|recipient)(s| ?(full )?names?)?")
 FROM = _any_of(r"(\w+ )?from|since|start( date)?")
 
 # A cell that is one of these is seldom a name, but does not say that names lie under it.
-_OTHER_HEADINGS = _any_of(
+_OTHER_PARTIES = _any_of(
     "(contact|person|employee|member|partner|user( ?name)?|account|organi[sz]ation|institution)s?",
     "(vendor|supplier|subscriber|attendee|participant|student|guest|reviewer|investor|addressee)s?",
     "(clinic|hospital|director|author|buyer|reseller|distributor|tester)s?|people|who|send to",
     "kunden?|firma|firmen|unternehmen|teilnehmer|mitarbeiter|kontakt|societe|entreprise|clientes?",
     "clienti|empresa|azienda|klant(en)?|bedrijf|nimi|mail|клиент|компания|客户|顧客|会社名?|이름",
+)
+_OTHER_HEADINGS = _any_of(
     r"id|city|country|address|phone|date|notes?|role|department|status|ort|stadt|ville|column ?\d+",
+)
+# These say what a recipient is sent, or only count the rows.
+_OTHER_DETAILS = _any_of("file( ?name)?|document|subject|title|message|#|no|nr|number")
+# A number under one of these belongs to a person, where that of an order does not.
+PERSONAL_NUMBER = _any_of(
+    rf"({_PARTY} ?|({_OTHER_PARTIES.pattern}) ?)?(id|no|number)|(tele)?phone.*|mobile|.*birth.*"
 )
 # One of these words in a first line suggests a title or a heading.
 _TITLE_WORDS = _any_of(
@@ -90,9 +99,14 @@ _FOOTER = _any_of(
 )
 _REMARK = re.compile(r"©|\* ?\w|(notes?|source|nb|ps|total|count) ?:", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
-    r"(?i:n/a|n\.a\.|tb[acd]|unknown|undefined|\((blank|empty|none)\)|true|false)"
+    r"(?i:n/a|n\.a\.|tb[acd]|unknown|undefined|\((blank|empty|none)\)|true|false"
+    r"|ditto|dito|idem|do\.|(same|see) (as )?above|as above)"
     r"|NA|NaN|nan|NULL|null|None|none|0|[\W_]+"
 )
+_YES_OR_NO = _any_of("yes|no|y|n|x|true|false|ja|nein|oui|non|si")
+_QUESTION = re.compile(r"(\S+ ){2,}\S*[?\N{FULLWIDTH QUESTION MARK}]")
+_MARKUP = re.compile(r'\[?\{ ?"|<[?!/]|<\w+>')
+_FIELD = re.compile(r'(?:- )?"?([\w.;=-]+)"? ?[:=](?!//)')
 _FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])|Err:5\d\d")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 
@@ -109,7 +123,7 @@ _DATE = re.compile(
     r"([T ]\d\d?:\d\d.*)?|\d\d?:\d\d(:\d\d)?",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"[-+$€£(]?\d[\d.,()/ %€-]*")
+_NUMBER = re.compile(r"[-+$€£(#]?\d[\d.,()/ %€-]*")
 _LONGEST_HEADING = 80
 
 
@@ -155,7 +169,46 @@ def names_column(cell: str, wanted: str | None) -> bool:
 
 def is_heading(cell: str) -> bool:
     """Of any column."""
-    return names_people(cell) or heads(_OTHER_HEADINGS, cell)
+    return names_party(cell) or heads(_OTHER_HEADINGS, cell)
+
+
+def names_party(cell: str) -> bool:
+    """Whether it heads people or firms, who need not be the recipients."""
+    return names_people(cell) or heads(_OTHER_PARTIES, cell)
+
+
+def is_detail(cell: str) -> bool:
+    """Whether it heads what any list of recipients may say of them."""
+    return any(
+        heads(each, cell) for each in (_OTHER_HEADINGS, _OTHER_DETAILS, PERSONAL_NUMBER, FROM)
+    )
+
+
+def is_yes_or_no(cell: str) -> bool:
+    return bool(_YES_OR_NO.fullmatch(plain(cell)))
+
+
+def key_of(cell: str) -> str | None:
+    """`FN`, for `FN:Ann Lee`."""
+    return field[1] if (field := _FIELD.match(cell)) else None
+
+
+def could_be_several(line: str) -> bool:
+    """As `Ann Lee, Bob Ray` and `acme, bolt` could, but not `Lee, Ann` or `Acme Tools, Inc.`"""
+    parts = [part.split() for part in line.split(",")]
+    return len(parts) > 2 or (len(parts) == 2 and (min(map(len, parts)) > 1 or line.islower()))
+
+
+def has_several_addresses(cell: str) -> bool:
+    return "@" in cell and len(set(EMAIL.findall(cell.casefold()))) > 1
+
+
+def could_be_name(cell: str) -> bool:
+    """Whether it is short, and is no title, total or sentence."""
+    short = len(cell.split()) <= 4 and shape_of(cell) in (Shape.TEXT, Shape.EMAIL)
+    return short and not (
+        is_heading(cell) or title_words(cell) or is_footer(cell) or fault_of(cell)
+    )
 
 
 def title_words(cell: str) -> set[str]:
@@ -178,8 +231,8 @@ def starts_as_total(cell: str) -> bool:
 
 def subtotal_of(cell: str) -> str | None:
     """`Acme`, for the `Acme Total` that a spreadsheet puts under Acme's rows."""
-    before, _, last = cell.rpartition(" ")
-    return before if last.casefold() in ("total", "count", "ergebnis") else None
+    before, _, last = plain(cell).rpartition(" ")
+    return before if before and re.fullmatch(f"{_TOTAL}|ergebnis", last) else None
 
 
 def shape_of(cell: str) -> Shape:
@@ -204,12 +257,14 @@ def fault_of(name: str) -> str | None:
         return "is a date or a rounded number. Type the name as text, or choose another --column"
     if "\N{REPLACEMENT CHARACTER}" in name:
         return "has lost a letter. Type it again, and save the list as UTF-8"
-    if "\n" in name or "; " in name or ("@" in name and len(set(EMAIL.findall(name))) > 1):
+    if "\n" in name or "; " in name or has_several_addresses(name):
         return "could be several recipients. Give each a row, with the name on one line"
     if name.count('"') % 2 and '"' in (name[0], name[-1]):
         return "has a quote that is not closed. Close it, or delete it"
-    if name.endswith(":") or _REMARK.match(name):
-        return "could be a heading or a remark. Delete the row, or start it with '# '"
+    if name.endswith(":") or _REMARK.match(name) or _QUESTION.fullmatch(name):
+        return "could be a heading or a remark. Delete the row. Give such a name with --to"
+    if _MARKUP.match(name):
+        return "is JSON or XML. Export the list as CSV"
     return None
 
 

@@ -141,7 +141,7 @@ def _job_routes(jobs: Jobs) -> APIRouter:
         wait: Wait = 0,
     ) -> Job:
         """Make a traceable copy for each recipient."""
-        to = [recipients.tidy(each) for each in form.to]
+        to = [recipients.one_recipient(each) for each in form.to]
         if any(each.startswith("@") for each in to):  # elsewhere, a file to read
             raise HTTPException(422, "A recipient's name cannot start with @.")
         given = await request.form()

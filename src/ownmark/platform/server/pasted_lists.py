@@ -17,7 +17,7 @@ def names_in(text: str) -> list[str]:
     """Every line that gives no recipient, such as a heading, is named in a note."""
     lines = [line for line in text.splitlines() if line.strip()]
     if len(lines) == 1 and not set(lines[0]) & set(",;\t"):  # A lone name is never a heading.
-        return [recipients.tidy(lines[0])]
+        return [recipients.one_recipient(lines[0])]
     with scratch_folder() as scratch, chdir(scratch):
         Path(_FILE).write_bytes("\n".join(lines).encode(errors="replace"))
         try:
