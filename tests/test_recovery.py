@@ -18,7 +18,7 @@ from ownmark import OwnmarkError, Vault
 from ownmark.errors import StoreError
 from ownmark.platform.home import Home
 from ownmark.registry.index import DamagedIndexError
-from ownmark.verifiers.images import load_targets
+from ownmark.verifiers.images.targets import load_targets
 
 
 @pytest.fixture
