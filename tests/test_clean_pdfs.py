@@ -17,7 +17,7 @@ from PIL import Image
 from unpacking import unpacked
 
 from ownmark.datasets.synthetic import minutes
-from ownmark.media.pdf import cleaning, typesetting
+from ownmark.media.pdf import cleaning, originals, typesetting
 from ownmark.media.pdf.originals import Original
 
 TEXT = minutes(1, 14)
@@ -128,6 +128,18 @@ def test_an_attachment_that_is_the_document_is_dropped(kind):
 def test_any_other_attachment_stays(kind):
     copy, notes = cleaned(attached(SOURCE, content := HARMLESS[kind]()))
     assert copy.attachments["file"].get_file().read_bytes() == content and not notes
+
+
+@pytest.mark.parametrize("sizes", [[3 << 20], [600 << 10, 600 << 10]])
+def test_the_attachments_of_an_attached_pdf_count_towards_the_limit(sizes, monkeypatch):
+    monkeypatch.setattr(originals, "MAX_UNPACKED_BYTES", 1 << 20)
+    content = OTHER
+    for size in sizes:
+        inner = attached(OTHER, content)
+        inner.attachments["zeros"] = pikepdf.AttachedFileSpec(inner, bytes(size))
+        content = saved(inner)
+    copy, (note,) = cleaned(attached(SOURCE, content))
+    assert not copy.attachments and "cannot be searched" in note
 
 
 def spec(pdf):

@@ -12,17 +12,18 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, Any
 
 import numpy as np
 import pypdfium2
 from numpy.typing import NDArray
-from pikepdf import Stream
 from PIL import Image, ImageSequence
 
 from ownmark.media import forms, previews
-from ownmark.media.pdf.opening import entry, opened, password_needed
+from ownmark.media.limited import calls
+from ownmark.media.pdf.limits import limits_for
+from ownmark.media.pdf.opening import attachments_of, password_needed
 from ownmark.media.pdf.rendering import pages_of
 
 MAX_UNPACKED_BYTES, MAX_DEPTH = 512 << 20, 6
@@ -68,7 +69,8 @@ class Original:
         return any(self._is_in(each, depth + 1) for each in self._inside(content))
 
     def _is_in_pdf(self, content: bytes, depth: int) -> bool:
-        password = password_needed(content, self._name, self._password)
+        limited = partial(calls.call, self._name, limits_for(self._pdf))  # Opening unpacks too.
+        password: Any = limited(password_needed, content, self._name, self._password)
         with pages_of(content, self._name, password) as pages:
             texts = [pages.call(_text, number) for number in range(len(pages))]
             scans = (pages.picture(n, _DPI)[0] for n, text in enumerate(texts) if not text.strip())
@@ -76,10 +78,9 @@ class Original:
                 self._is_picture_of_page(Image.fromarray(each)) for each in scans
             ):
                 return True
-        with opened(content, self._name, password) as pdf:
-            files = (entry(each, "/EF").get("/F") for each in pdf.objects)
-            streams = {each.objgen: each for each in files if isinstance(each, Stream)}
-            return any(self._is_in(each.read_bytes(), depth + 1) for each in streams.values())
+        files: Any = limited(attachments_of, content, self._name, password, self._room)
+        self._room -= sum(map(len, files))
+        return any(self._is_in(each, depth + 1) for each in files)
 
     def _inside(self, content: bytes) -> Iterator[bytes]:
         """An archive's members, or else the files that lie in it as they are or as base64."""
