@@ -11,7 +11,9 @@ from nets import named
 from sklearn import ensemble, linear_model, neighbors, svm
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.feature_selection import SelectFromModel
+from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
     FixedThresholdClassifier,
@@ -19,11 +21,13 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
 )
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from tables import customers, split
 
 from ownmark import audit
 from ownmark.errors import ModelError, RefusedError
+from ownmark.media.models.sklearn_cleaning import estimators_in
 from ownmark.platform.home import Home
 from ownmark.registry import draws
 from ownmark.verifiers.models.targets import load_targets
@@ -133,12 +137,62 @@ def test_a_perceptron_keeps_no_earlier_weights_and_no_cache_folder(vault, tmp_pa
     assert named(vault.verify(made.output)) == ["acme"]
 
 
-def test_a_classifier_that_selects_columns_stays_and_is_named(vault, tmp_path):
-    selector = SelectFromModel(forest(1), threshold=0)
-    source = make_pipeline(selector, forest()).fit(*DATA)
+COLUMNS = ROWS.shape[1]
+EARLIER_STEPS = {
+    "importances": lambda: SelectFromModel(forest(1), threshold=0, max_features=COLUMNS - 1),
+    "frozen": lambda: SelectFromModel(FrozenEstimator(forest(1)), threshold=0),
+    "regressor": lambda: SelectFromModel(ensemble.RandomForestRegressor(3), threshold=0),
+    "elimination": lambda: RFE(forest(), n_features_to_select=COLUMNS - 1),
+    "nested": lambda: make_column_transformer(
+        (RFE(forest(), n_features_to_select=2), [0, 1, 2]), remainder="passthrough"
+    ),
+    "projection": lambda: make_union(LinearDiscriminantAnalysis(), StandardScaler()),
+}
+
+
+@pytest.mark.parametrize("kind", EARLIER_STEPS)
+def test_an_earlier_step_transforms_as_before_and_holds_no_usable_model(vault, tmp_path, kind):
+    source = make_pipeline(EARLIER_STEPS[kind](), forest()).fit(*DATA)
+    before = source[0].transform(ROWS)
     (made,) = vault.mark(source, "acme", data=DATA, out=tmp_path / "copy.pkl")
-    assert np.array_equal(made.model[0].get_support(), selector.get_support())
-    assert any("before its last" in note for note in made.notes)
+    step = joblib.load(made.output)[0]
+    assert all(np.array_equal(each.transform(ROWS), before) for each in (step, source[0]))
+    learned = {"estimators_", "tree_", "coef_"}
+    assert not [each for each in estimators_in(step) if learned & vars(each).keys()]
+    assert made.notes and named(vault.verify(made.output)) == ["acme"]
+
+
+def test_a_pipeline_with_a_selector_is_still_written_as_onnx(vault, tmp_path):
+    source = make_pipeline(EARLIER_STEPS["elimination"](), forest()).fit(*DATA)
+    (made,) = vault.mark(source, "acme", data=DATA, out=tmp_path / "copy.onnx")
+    assert named(vault.verify(made.output)) == ["acme"]
+
+
+def test_a_transformer_that_needs_a_whole_classifier_is_refused(vault, tmp_path):
+    features = make_union(FunctionTransformer(forest(1).predict_proba), StandardScaler())
+    source = make_pipeline(features, forest()).fit(*DATA)
+    with pytest.raises(ModelError, match="would hold it unmarked"):
+        vault.mark(source, data=DATA, out=tmp_path / "copy.pkl")
+    assert not (tmp_path / "copy.pkl").exists()
+
+
+def test_a_copy_is_found_wherever_it_lies_in_a_source(vault, tmp_path):
+    how = {"data": DATA, "out": tmp_path / "{to}.pkl"}
+    (plain,) = vault.mark(forest(), "ann", **how)
+    (scaled,) = vault.mark(make_pipeline(StandardScaler(), forest()).fit(*DATA), "bob", **how)
+
+    def selecting(inner, *before):
+        selector = SelectFromModel(FrozenEstimator(inner), threshold=0)
+        return make_pipeline(*before, selector, forest(2)).fit(*DATA)
+
+    kept = forest(2)
+    kept.earlier = {"models": [plain.model]}
+    behind = selecting(scaled.model[-1], FrozenEstimator(scaled.model[0]))
+    for source, whose in [(selecting(plain.model), "ann"), (kept, "ann"), (behind, "bob")]:
+        with pytest.raises(RefusedError, match=f"already marked.*{whose}"):
+            vault.mark(source, "cy", name="other", **how)
+    (made,) = vault.mark(selecting(forest()), "cy", name="other", **how)
+    assert named(vault.verify(made.output)) == ["cy"]
 
 
 class WithAdviser(ClassifierMixin, BaseEstimator):

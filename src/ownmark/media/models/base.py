@@ -20,6 +20,9 @@ Array = NDArray[np.float32]
 MLFLOW = "models:/"
 """In place of a suffix, for an MLflow model folder."""
 
+ALIKE = 0.9
+"""The cosine of two matrices, which is near 0 unless one came from the other."""
+
 
 @dataclass(frozen=True)
 class Model(ABC):
@@ -67,6 +70,10 @@ class Model(ABC):
     def cleaned(self, batch: Batch) -> Self:
         """This copy, less what it holds of its source or of the owner's machine."""
         return self
+
+    def members(self) -> list["Model"]:
+        """The classifiers inside it that could be taken out and used alone."""
+        return []
 
     def with_weights(self, path: Path) -> Self | None:
         """This architecture around the weights in a file that it wrote, where that is needed."""
@@ -149,6 +156,12 @@ class Estimator(Model):
         self, batch: Batch, labels: NDArray[np.int64], counts: NDArray[np.int64], roomy: bool
     ) -> Self:
         """Each row counts that many times. `roomy` lifts the limits on its size."""
+
+
+def cosine(first: Array, second: Array) -> float:
+    if first.shape != second.shape:
+        return 0
+    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
 
 
 def digest_of(arrays: Iterable[NDArray[Any]]) -> str:

@@ -39,7 +39,7 @@ class HubModel(TorchModel):
             name = getattr(each, "name_or_path", "")
             if name and (Path(name).is_absolute() or Path(name).exists()):
                 each.name_or_path = ""
-        return self
+        return super().cleaned(batch)
 
     def _write(self, path: Path, suffix: str, blank: Batch) -> None:
         native: Any = self.native

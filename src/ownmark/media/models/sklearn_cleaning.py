@@ -6,14 +6,24 @@ were already fitted, the copy would hold the owner's unmarked model.
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import BaseEnsemble
+from sklearn.feature_selection import SelectorMixin, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.tree import BaseDecisionTree
 
 from ownmark.errors import ModelError
 from ownmark.media.inputs import Batch
+
+_FOR_ANY_TRANSFORM = ("feature_names_in_", "_sklearn_output_config")
+_FOR_PREDICTING = ("classes_", "coef_", "intercept_", "means_", "priors_", "covariance_")
 
 
 def estimators_in(part: Any, seen: set[int] | None = None) -> Iterator[Any]:
@@ -27,15 +37,31 @@ def estimators_in(part: Any, seen: set[int] | None = None) -> Iterator[Any]:
     inside: Any = ()
     if isinstance(part, dict):
         inside = part.values()
-    elif isinstance(part, list | tuple):
+    elif isinstance(part, list | tuple | set):
         inside = part
     elif isinstance(part, np.ndarray):
         inside = np.asarray(part).flat if part.dtype == object else ()
-    elif not callable(part) or isinstance(part, BaseEstimator):
+    elif isinstance(part, MethodType):
+        inside = [part.__self__]
+    elif isinstance(part, partial):
+        inside = [part.func, part.args, part.keywords]
+    elif not isinstance(part, type | FunctionType | ModuleType):
         inside = getattr(part, "__dict__", {}).values()
     for each in list(inside):
         if not isinstance(each, str | int | float | None):
             yield from estimators_in(each, seen)
+
+
+def classifiers_in(native: Any) -> Iterator[Any]:
+    """The fitted classifiers inside it, each alone and behind the steps that lead to it."""
+    for each in _whole_classifiers(native):
+        if each is not native:
+            yield each
+    for pipeline in (each for each in estimators_in(native) if isinstance(each, Pipeline)):
+        for place, (name, step) in list(enumerate(pipeline.steps))[1:]:
+            for each in _whole_classifiers(step):
+                if each is not pipeline.steps[-1][1]:
+                    yield Pipeline([*pipeline.steps[:place], (name, each)])
 
 
 def drop_caches(native: Any) -> list[str]:
@@ -78,28 +104,81 @@ def unmarked_in(native: Any, marked: Callable[[Any], bool]) -> list[Any]:
     ]
 
 
-def unfit(native: Any, last: Any, unmarked: list[Any], batch: Batch, name: str) -> list[str]:
-    """Reset each of these classifiers that the copy's answers do not depend on."""
-    notes, settled = [], set[int]()
-    expected = _answers(native, batch) if unmarked else []
+def unfit(native: Any, unmarked: list[Any], batch: Batch, name: str) -> list[str]:
+    """Make these classifiers unusable and keep the copy's answers, or refuse the source."""
+    selectors = [each for each in estimators_in(native) if _selects_by_predictor(each)]
+    expected = _answers(native, batch) if unmarked or selectors else []
+    same = partial(_still_gives, native, batch, expected)
+    notes = []
+    for each in selectors:
+        kind = type(each).__name__
+        if _replaced(each, _columns_only, same):
+            notes.append(f"Its {kind} keeps its choice of columns, but not the model that chose.")
+    held = set(map(id, estimators_in(native)))
     for each in unmarked:
-        if id(each) in settled:
+        if id(each) not in held or not _is_fitted_classifier(each):
             continue
-        kind, held = type(each).__name__, set(map(id, estimators_in(each)))
-        fitted, each.__dict__ = vars(each), vars(clone(each))
-        if _still_gives(native, batch, expected):
+        kind = type(each).__name__
+        if _replaced(each, clone, same):
             notes.append(f"An unmarked {kind} that it held but never asks is left unfitted.")
-            settled |= held - set(map(id, estimators_in(native)))
-            continue
-        each.__dict__ = fitted
-        settled |= held
-        if any(each is member for member in estimators_in(last)):
+            held = set(map(id, estimators_in(native)))
+        elif isinstance(each, LinearDiscriminantAnalysis) and _replaced(each, _projection, same):
+            notes.append(f"Its {kind} keeps its projection, but can no longer predict.")
+        else:
             raise ModelError(
                 f"{name} answers through a {kind} that fitting does not change, so a copy would "
                 f"hold it unmarked. Mark the {kind} itself, and then wrap each copy."
             )
-        notes.append(f"The {kind} in a step before its last stays as it is, with no mark.")
     return notes
+
+
+def _replaced(estimator: Any, reduced: Callable[[Any], Any], same: Callable[[], bool]) -> bool:
+    """Turn it into its reduced form, for all that hold it, if the answers then stay the same."""
+    before = type(estimator), vars(estimator)
+    try:
+        new = reduced(estimator)
+    except (AttributeError, ValueError):  # A selector that was never fitted has chosen nothing.
+        return False
+    estimator.__class__, estimator.__dict__ = type(new), vars(new)
+    if not (kept := same()):
+        estimator.__class__, estimator.__dict__ = before
+    return kept
+
+
+def _columns_only(selector: Any) -> Any:
+    """Of scikit-learn's selectors, this one needs no model, and lets missing values through."""
+    chosen, plain = selector.get_support(), VarianceThreshold()
+    plain.variances_, plain.n_features_in_ = chosen.astype(float), len(chosen)
+    vars(plain).update({n: v for n, v in vars(selector).items() if n in _FOR_ANY_TRANSFORM})
+    return plain
+
+
+def _projection(analysis: Any) -> Any:
+    plain = clone(analysis)
+    vars(plain).update({n: v for n, v in vars(analysis).items() if n not in _FOR_PREDICTING})
+    return plain
+
+
+def _selects_by_predictor(estimator: Any) -> bool:
+    return isinstance(estimator, SelectorMixin) and any(
+        hasattr(each, "predict") and any(name.endswith("_") for name in vars(each))
+        for each in estimators_in(estimator)
+        if each is not estimator
+    )
+
+
+def _whole_classifiers(part: Any) -> list[Any]:
+    """The trees of an ensemble are tested together, as that ensemble."""
+    inside = list(estimators_in(part))
+    grown = [vars(each).get("estimators_", ()) for each in inside if isinstance(each, BaseEnsemble)]
+    trees = {
+        id(each) for members in grown for each in members if isinstance(each, BaseDecisionTree)
+    }
+    return [
+        each
+        for each in inside
+        if _is_fitted_classifier(each) and not (id(each) in trees or type(each) is FrozenEstimator)
+    ]
 
 
 def _thawed(stated: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -4,6 +4,7 @@ import copy
 import pickle
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -65,6 +66,13 @@ class _Fitted(Model):
 
     def clone(self) -> Self:
         return replace(self, native=copy.deepcopy(self.native))
+
+    def members(self) -> list[Model]:
+        found = []
+        for each in sklearn_cleaning.classifiers_in(self.native):
+            with suppress(ModelError, AttributeError):  # No copy is of a kind that is unsupported.
+                found.append(adapt(each, self.name))
+        return found
 
     def _answer(self, batch: Batch) -> Any:
         """What `predict` says, which an SVM's probabilities may contradict."""
@@ -155,7 +163,7 @@ class Refittable(_Fitted, Estimator):
             raise ModelError(f"{self.name} cannot be fitted anew: {cause(error)}") from error
         unmarked = sklearn_cleaning.unmarked_in(native, changed)
         last.set_params(**{name: stated[name] for name in passing})
-        notes += sklearn_cleaning.unfit(native, last, unmarked, batch[:8], self.name)
+        notes += sklearn_cleaning.unfit(native, unmarked, batch[:8], self.name)
         return replace(model, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -170,7 +178,7 @@ class Perceptron(_Fitted, Network):
         last._best_coefs, last._best_intercepts = copy.deepcopy((last.coefs_, last.intercepts_))
         unmarked = sklearn_cleaning.unmarked_in(native, lambda each: each is last)
         notes = sklearn_cleaning.drop_caches(native)
-        notes += sklearn_cleaning.unfit(native, last, unmarked, batch, self.name)
+        notes += sklearn_cleaning.unfit(native, unmarked, batch, self.name)
         return replace(self, notes=tuple(dict.fromkeys(notes)))
 
     def weights(self, names: Collection[str] | None = None) -> dict[str, Array]:

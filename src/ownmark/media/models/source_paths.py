@@ -3,6 +3,7 @@
 import json
 import pickle
 import pickletools
+import re
 import shutil
 import zipfile
 from pathlib import Path, PurePath
@@ -10,6 +11,19 @@ from types import CodeType
 from typing import Any
 
 _TRACES = ("stack_trace", "from_node")
+_USUAL_ROOTS = {"home", "Users", "Volumes", "content", "data", "dbfs", "kaggle", "mnt", "scratch"}
+_ABSOLUTE = re.compile(r"(?:^|(?<=[\s=,'\"(])|(?<=://))/([\w.-]{1,64})/")
+_HOME_OR_WINDOWS = re.compile(r"(?:^|[\s=,'\"(])(?:~/|[A-Za-z]:\\\w|[A-Z]:/\w|\\\\[\w.-]+\\\w)")
+
+
+def is_path(part: Any) -> bool:
+    """Whether it is or quotes an absolute path. A label such as /m/01g317 starts at no folder."""
+    if not isinstance(part, str | PurePath) or not "".join(str(part).split()).isprintable():
+        return False
+    roots = _ABSOLUTE.findall(text := str(part))
+    rooted = any(each in _USUAL_ROOTS or Path("/", each).is_dir() for each in roots)
+    absolute = isinstance(part, PurePath) and part.is_absolute()
+    return rooted or absolute or bool(_HOME_OR_WINDOWS.search(text))
 
 
 def strip_archive(path: Path) -> None:
@@ -40,12 +54,16 @@ def _without_traces(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_bare_names(pickled: bytes) -> bytes:
-    """A class that is pickled by value names its file. torch's protocol, 2, has no frames."""
+    """A class that is pickled by value names its file, and its code may quote other paths.
+
+    torch's protocol, 2, has no frames.
+    """
     parts, done = [], 0
     for opcode, text, start in pickletools.genops(pickled):
-        if opcode.name == "BINUNICODE" and str(text).startswith("/") and str(text).endswith(".py"):
+        is_code_file = str(text).startswith("/") and str(text).endswith(".py")
+        if opcode.name == "BINUNICODE" and (is_code_file or is_path(text)):
             assert isinstance(text, str) and start is not None
-            name = PurePath(text).name.encode()
+            name = PurePath(text).name.encode() if is_code_file else b""
             parts += [pickled[done:start], pickle.BINUNICODE, len(name).to_bytes(4, "little"), name]
             done = start + 5 + len(text.encode())
     return b"".join([*parts, pickled[done:]])

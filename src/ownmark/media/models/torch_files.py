@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ownmark.errors import ModelError, UsageError, cause
 from ownmark.media.classifier import main_output
-from ownmark.media.models import onnx_models, packaging, source_paths
+from ownmark.media.models import onnx_models, packaging, source_paths, torch_cleaning
 from ownmark.media.models.base import MLFLOW
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
@@ -121,4 +121,5 @@ class Export:
             )
         except Exception:  # TorchScript, or code that branches on pixels, has no pt2 form
             shutil.rmtree(folder, ignore_errors=True)
+            torch_cleaning.check_classes(self.module)
             mlflow.pytorch.save_model(self.module, folder, serialization_format="pickle", **stated)

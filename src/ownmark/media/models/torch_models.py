@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ownmark.errors import ModelError, cause
 from ownmark.media.classifier import Classifier, are_probabilities, centred, logits, main_output
 from ownmark.media.inputs import Batch, Shape
-from ownmark.media.models import torch_files
+from ownmark.media.models import torch_cleaning, torch_files
 from ownmark.media.models.base import MLFLOW, Array, Layer, Network, Pass, digest_of
 from ownmark.media.models.torch_layers import Watch
 from ownmark.media.models.torch_speed import best_device, fast_precision
@@ -164,6 +164,11 @@ class TorchModel(Network):
             )
         shape = self.shape and [None, *self.shape[1:]]
         return Classifier(self.name, predict, shape, weights=self.matrices)
+
+    def cleaned(self, batch: Batch) -> Self:
+        classifier = self.classifier()
+        notes = torch_cleaning.clean(self.native, lambda: classifier.answer(batch), self.name)
+        return replace(self, notes=(*self.notes, *notes))
 
     def widened(self, head: str) -> Self:
         """The new row of the last layer is the mean of the others."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -177,11 +177,15 @@ def earlier_copies(key: Key, ledger: Ledger, model: Model, data: Matched, digest
             return refit((data.test if held_out else data.train).values[:most], *spec.size)
 
     targets = [each for each in load_targets(key, ledger) if each.draws[0].source != digest]
-    try:
-        finding = examine(classifier, targets, Questions(_SOURCE_ALPHA, images=images)).finding
-    except InputRejectedError:  # it takes the input of no marked model
-        return []
-    return [each.copy for each in finding.matches]
+    parts = [classifier, *(each.classifier() for each in model.members() if targets)]
+    # The members share one bound, so that having many does not get an unmarked source refused.
+    alphas = [_SOURCE_ALPHA, *(_SOURCE_ALPHA / len(parts) for _ in parts[1:])]
+    found: list[str] = []
+    for part, alpha in zip(parts, alphas, strict=True):
+        with suppress(InputRejectedError):  # It takes the input of no marked model.
+            finding = examine(part, targets, Questions(alpha, images=images)).finding
+            found += [each.copy for each in finding.matches]
+    return list(dict.fromkeys(found))
 
 
 def check_as_recorded(spec: Spec, recorded: Spec, name: str) -> None:

@@ -3,11 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
-
-from ownmark.media.models.base import Array, Network
-
-_ALIKE = 0.9  # The cosine of two matrices, which is near 0 unless one came from the other.
+from ownmark.media.models.base import ALIKE, Network, cosine
 
 
 class Spares:
@@ -21,8 +17,8 @@ class Spares:
             name: best[1]
             for name, spare in matrices.items()
             if name not in run
-            for best in [max((_cosine(spare, matrices[each]), each) for each in run)]
-            if best[0] > _ALIKE
+            for best in [max((cosine(spare, matrices[each]), each) for each in run)]
+            if best[0] > ALIKE
         }
 
     def marked(self, copy: Network) -> Network:
@@ -38,9 +34,3 @@ class Spares:
         )
         note = f"Spare weights that it never runs, such as {min(self._originals)}, are marked too."
         return replace(copy, notes=(*copy.notes, note))
-
-
-def _cosine(first: Array, second: Array) -> float:
-    if first.shape != second.shape:
-        return 0
-    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
