@@ -66,7 +66,7 @@ def write_atomically(
     """Content that is a path is a scratch file or folder, and only a folder is moved."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        make_folders(path.parent)
+        make_folders(path.parent, 0o777 if mode & 0o077 else 0o700)  # as private as the file
         if isinstance(content, Path) and content.is_dir():
             return _move_folder(content, partial, path)
         try:
@@ -84,11 +84,11 @@ def write_atomically(
         raise OutputError(f"{path} cannot be written: {error.strerror}.") from error
 
 
-def make_folders(path: Path) -> None:
+def make_folders(path: Path, mode: int = 0o777) -> None:
     """Like mkdir with parents, which recurses and so fails a thousand folders deep."""
     missing = takewhile(lambda each: not each.is_dir(), chain([path], path.parents))
     for folder in reversed(list(missing)):
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode, exist_ok=True)
 
 
 @contextmanager

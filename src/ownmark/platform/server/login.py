@@ -94,7 +94,8 @@ def _record_maker(store: Store, response: Response) -> Response:
     made = request.path.endswith("/registered-models/create") and response.status_code == 200
     if made and not sender_is_admin():
         name = response.get_json()["registered_model"]["name"]
-        store.client.set_registered_model_tag(name, MAKER_TAG, authenticate_request().username)
+        maker: Any = authenticate_request()  # never a refusal, since the model was made
+        store.client.set_registered_model_tag(name, MAKER_TAG, maker.username)
     return response
 
 
