@@ -53,7 +53,7 @@ def _rivals(
 ) -> set[int]:
     """The other columns that may hold the names, where the table belies the best heading."""
     cells, rank = heading.cells, words.rank_of(heading.cells[place])
-    others = set(range(len(cells))) - {place}
+    others = {n for n in range(len(cells)) if n != place and not _is_mostly(Shape.DATE, body, n)}
     texts = {n for n in others if _is_mostly(Shape.TEXT, body, n)}
     if all(words.is_yes_or_no(row.cell(place)) for row in body if row.cell(place)):
         return texts | {each[0] for each in found}

@@ -148,7 +148,8 @@ def _shifted(layout: Layout, body: list[Record]) -> Record | None:
     place = min(layout.columns or (0,))
     if not (place and layout.heading) or layout.sheet.title:
         return None
-    width = max(shapes_of(layout.heading)) + 1
+    widest = max((len(row.cells) for row in body[:SAMPLE_ROWS]), default=0)
+    width = min(max(shapes_of(layout.heading)) + 1, widest)
     whole = [shapes_of(row) for row in body[:SAMPLE_ROWS] if len(row.cells) >= width]
     seen = {pair for shapes in whole for pair in shapes.items()}
 
@@ -156,7 +157,7 @@ def _shifted(layout: Layout, body: list[Record]) -> Record | None:
         """Whether its cells are like those of whole rows, if the missing one is at `gap`."""
         return all((n + (n >= gap), shape) in seen for n, shape in shapes_of(row).items())
 
-    for row in body if whole else ():
+    for row in body:
         if len(row.cells) < width:
             own = (place, words.shape_of(row.cell(place))) in seen
             before = all(pair in seen for pair in shapes_of(row).items() if pair[0] < place)

@@ -103,7 +103,7 @@ _PLACEHOLDER = re.compile(
     r"|ditto|dito|idem|do\.|(same|see) (as )?above|as above)"
     r"|NA|NaN|nan|NULL|null|None|none|0|[\W_]+"
 )
-_YES_OR_NO = _any_of("yes|no|y|n|x|true|false|ja|nein|oui|non|si")
+_YES_OR_NO = _any_of("yes|no|y|n|true|false|ja|nein|oui|non|si")
 _QUESTION = re.compile(r"(\S+ ){2,}\S*[?\N{FULLWIDTH QUESTION MARK}]")
 _MARKUP = re.compile(r'\[?\{ ?"|<[?!/]|<\w+>')
 _FIELD = re.compile(r'(?:- )?"?([\w.;=-]+)"? ?[:=](?!//)')
