@@ -2,8 +2,11 @@
 
 import base64
 import io
+import json
 import struct
 import zlib
+from html import escape
+from urllib.parse import quote
 
 import numpy as np
 import pictures
@@ -16,6 +19,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from unpacking import unpacked
 
+from ownmark.datasets.synthetic import minutes
 from ownmark.media import forms, photos, previews
 
 PIXELS = pictures.photo(3)
@@ -135,6 +139,72 @@ def test_a_preview_is_dropped_and_named_and_the_rights_stay(place, tmp_path):
         assert hidden in unpacked(tmp_path / "source")
         content, notes = written(source, tmp_path)
         assert hidden[-300:] not in content and RIGHTS in content and len(notes) == 1, form
+
+
+def with_text(text):
+    texts = PngImagePlugin.PngInfo()
+    texts.add_text("Copyright", RIGHTS)
+    texts.add_text("editor", text)
+    return encoded("PNG", pnginfo=texts)
+
+
+def in_base64(content):
+    return base64.b64encode(content).decode()
+
+
+ENCODINGS = {
+    "escaped JSON": lambda file: json.dumps({"src": in_base64(file)}).replace("/", "\\/"),
+    "percent-encoded XML": lambda file: quote(f'<img src="data:,{in_base64(file)}"/>', safe=""),
+    "percent-encoded bytes": quote,
+    "URL-safe base64": lambda file: base64.urlsafe_b64encode(file).decode(),
+    "base64 twice": lambda file: in_base64(base64.b64encode(file)),
+    "base32": lambda file: base64.b32encode(file).decode(),
+    "base85": lambda file: base64.b85encode(file).decode(),
+    "Ascii85 in lines": lambda file: base64.a85encode(file, wrapcol=72).decode(),
+    "reversed": lambda file: in_base64(file[::-1]),
+    "a list of bytes": lambda file: json.dumps(list(file)),
+    "spaced hex": lambda file: file.hex(" "),
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_picture_is_dropped_however_it_is_encoded(encoding, tmp_path):
+    text = ENCODINGS[encoding](PREVIEWS["JPEG"])
+    content, notes = written(with_text(text), tmp_path)
+    assert text[-300:].encode() not in content and RIGHTS in content and "editor" in notes[0]
+    content, notes = written(encoded("JPEG", xmp=f"<a>{escape(text)}</a>".encode()), tmp_path)
+    assert escape(text)[-400:-100].encode() not in content and "XMP" in notes[0]
+
+
+NOISE = np.random.default_rng(1).bytes(3000)
+CHINESE = "".join(chr(0x4E00 + 61 * each) for each in NOISE)
+WORDS = minutes(1, 14)
+LONG_TEXTS = {
+    "caption": WORDS,
+    "caption in base64": in_base64(WORDS.encode()),
+    "percent-encoded caption": quote(WORDS),
+    "Chinese in JSON": json.dumps({"caption": CHINESE}),
+    "links": "\n".join(
+        f"https://example.org/licence/{NOISE[n : n + 12].hex()}" for n in range(300)
+    ),
+    "settings": json.dumps({f"k{n}": n / 7 for n in range(900)}, separators=(",", ":")),
+    "curve": ", ".join(map(str, range(256))) * 3,
+    "histogram": "|".join(str(each * 37) for each in NOISE),
+    "colour profile": in_base64(profile(NOISE)),
+    "ImageMagick's EXIF": "\nexif\n3100\n" + exif(ExifTags.Base.MakerNote, NOISE).hex("\n", -36),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_TEXTS)
+def test_long_text_that_is_no_picture_stays(kind, tmp_path):
+    content, notes = written(with_text(LONG_TEXTS[kind]), tmp_path)
+    assert LONG_TEXTS[kind].encode() in content and not notes
+
+
+def test_edit_settings_stay_in_xmp():
+    table = escape(base64.b85encode(NOISE).decode())
+    packet = f'<a crs:Table_0F="{table}"><darktable:params>{NOISE.hex()}</darktable:params></a>'
+    assert previews.without_pictures(packet.encode()) == packet.encode()
 
 
 def test_a_converted_copy_is_clean_too(tmp_path):

@@ -1,4 +1,8 @@
-"""Find the pictures in a file's metadata, which in a copy would show the source unmarked."""
+"""Find the pictures in a file's metadata, which in a copy would show the source unmarked.
+
+No list of encodings can be whole. So a long run of encoded data counts as a picture, unless it is
+known to be something else.
+"""
 
 import binascii
 import codecs
@@ -7,6 +11,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 
@@ -27,6 +32,23 @@ _ENCODED = re.compile(
     rb"|[A-Za-z0-9+/]{40,}+(?:%s++[A-Za-z0-9+/]{40,}+)*+(?:(?! [a-z])%s++[A-Za-z0-9+/]++)?=*"
     % (_BREAK, _BREAK)
 )
+# Words are short, so lines of 40 characters with no space are data. In markup, a quote ends them.
+_LINES = rb"(?<!%(sign)s)%(sign)s{40,}+(?:\s++%(sign)s{40,}+)*+"
+_ANY_RUN = re.compile(_LINES % {b"sign": rb"[!-~]"})
+_ALPHANUMERIC_RUN = re.compile(_LINES % {b"sign": rb"[\w+/=-]"})
+_VALUE_RUN = re.compile(
+    rb"""(?P<edit_setting>\b(?:crs|darktable):\w+(?:="[^"]*"|='[^']*'|>[^<]*))"""
+    rb"|(?P<numbers>\b(?:(?:0x)?[0-9A-Fa-f]{1,3}[,:\s]++){256,}+\w*)|"
+    + _LINES
+    % {b"sign": rb"[!#-&(-;=?-~]"}
+)
+_ESCAPE = re.compile(rb"(?:\\u|&#x)([0-9A-Fa-f]{4}|(?<=x)[0-9A-Fa-f]+);?|&#(\d{1,7});|\\([/nrt\\])")
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_KNOWN_RECORD = re.compile(
+    rb".{36}acsp|Exif\0|II\*\0|MM\0\*|8BIM|Photoshop 3|\x1c[\x01\x02]|http://ns\.adobe"
+    rb"|\x30\x82..[\x30\x06]",  # A certificate or a signature.
+    re.S,
+)
 _XMP_PICTURES = re.compile(
     rb"<(\w+:Thumbnails|GImage:Data|GDepth:Data|\w+Img:image|\w+:HasExtendedXMP)\b[^>]*(?<!/)>"
     rb".*?</\1>"
@@ -37,6 +59,7 @@ _BYTE_ORDERS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-b
 _BYTE_ORDERS |= {b"<\0": "utf-16-le", b"\0<": "utf-16-be"}
 
 _MOST_UNPACKED = 1 << 20
+_LONG_RUN = 768  # Bytes, once compressed. Identifiers, digests and padding are shorter.
 _WINDOW, _MOST_WINDOWS = 3072, 128
 _TEXT = bytes([0, 9, 10, 13, *range(32, 127)])
 _SMOOTH, _LEAST_LEVELS = 0.8, 8
@@ -49,17 +72,21 @@ def holds_file(content: bytes) -> bool:
 
 def holds_picture(content: bytes) -> bool:
     """As a file or as bare pixels, and whether or not it is compressed or written as text."""
-    return _is_picture(content) or without_pictures(content) != content
+    if _is_picture(content) or without_pictures(content) != content:
+        return True
+    runs = _ANY_RUN.findall(content.replace(b"\0", b""))  # EXIF has text in UTF-16.
+    return any(map(_is_unknown_data, runs))
 
 
 def without_pictures(text: bytes) -> bytes:
-    """XMP, other XML or plain text, less each picture that is written in it as base64 or hex."""
+    """XMP, other XML or plain text, less each picture or unknown data that is encoded in it."""
     if codec := _BYTE_ORDERS.get(text[:2]):
         plain = text.decode(codec, "replace").encode()
         cleaned = without_pictures(plain)
         return text if cleaned == plain else cleaned.decode().encode(codec)
     text = _XMP_PICTURES.sub(b"", text)
-    return _ENCODED.sub(lambda run: b"" if _is_picture(_decoded(run[0])) else run[0], text)
+    text = _ENCODED.sub(lambda run: b"" if _is_picture(_decoded(run[0])) else run[0], text)
+    return _VALUE_RUN.sub(lambda run: run[0] if _is_harmless(run) else b"", text)
 
 
 def clean_sidecars(files: Sequence[Path], folder: Path) -> tuple[dict[Path, Path], tuple[str, ...]]:
@@ -85,6 +112,45 @@ def note(dropped: Iterable[str]) -> tuple[str, ...]:
     return (f"Left out of the copy, as they could show the source unmarked: {parts}.",) * bool(
         parts
     )
+
+
+def _is_harmless(run: re.Match[bytes]) -> bool:
+    if run["numbers"]:  # Curves and tables are lists of numbers too, so only a file counts.
+        numbers = re.findall(rb"\w+", run[0])
+        for base in (10, 16):
+            with suppress(ValueError):
+                if holds_file(bytes(int(each, base) for each in numbers)):
+                    return False
+        return True
+    return bool(run["edit_setting"]) or not _is_unknown_data(run[0])
+
+
+def _is_unknown_data(run: bytes) -> bool:
+    """Whether characters with no space among them encode anything but text or a known record."""
+    if (size := _packed_size(run)) < _LONG_RUN:
+        return False
+    if len(set(run)) > 75 and size > 0.7 * len(run):  # As in base85, and in no language or markup.
+        return True
+    for _ in range(3):  # A URL may lie in JSON, and that in XML.
+        run = unquote_to_bytes(_ESCAPE.sub(_unescaped, run))
+    inner = (each for each in _ALPHANUMERIC_RUN.findall(run) if _packed_size(each) >= _LONG_RUN)
+    return holds_file(run) or not all(_is_known(_decoded(e.translate(_URL_SAFE))) for e in inner)
+
+
+def _is_known(content: bytes) -> bool:
+    is_text = not re.search(rb"[\0-\x08\x0e-\x1f]", content.rstrip(b"\0"))
+    return (is_text or bool(_KNOWN_RECORD.match(content))) and not holds_picture(content)
+
+
+def _packed_size(run: bytes) -> int:
+    return len(zlib.compress(run[:_MOST_UNPACKED], 1)) if len(run) >= _LONG_RUN else len(run)
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    if escape[3]:
+        return b"\n" if escape[3].isalpha() else escape[3]
+    code = int(escape[1], 16) if escape[1] else int(escape[2])
+    return bytes([code]) if code < 256 else b" "
 
 
 def _decoded(run: bytes) -> bytes:
