@@ -3,17 +3,21 @@
 import base64
 import gzip
 import io
+import json
 import tarfile
+import tracemalloc
 import zipfile
 from email.message import EmailMessage
 
+import bombs
+import numpy as np
 import pdfs
 import pictures
 import pikepdf
 import pytest
 from nets import named
 from pikepdf import Array, Dictionary, Name
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 from unpacking import unpacked
 
 from ownmark.datasets.synthetic import minutes
@@ -79,7 +83,44 @@ def as_word():
     return zipped("word/document.xml", f"<w:document>{runs}</w:document>")
 
 
+def page(dpi=120):
+    return Image.open(io.BytesIO(page_picture(SOURCE, "BMP", dpi))).convert("L")
+
+
+def on_a_desk():
+    desk = Image.fromarray(pictures.photo(3)).resize((1600, 1400))
+    sheet = page(90).point(lambda level: 60 + 0.6 * level).convert("RGBA").rotate(20, expand=True)
+    desk.paste(sheet, (200, 50), sheet)
+    return encoded(desk, "JPEG")
+
+
+def white_on_nothing():
+    ink = ImageOps.invert(page())
+    return encoded(Image.merge("LA", [Image.new("L", ink.size, 255), ink]), "PNG")
+
+
+def logo():
+    picture = Image.new("RGB", (900, 400), "white")
+    ImageDraw.Draw(picture).ellipse((30, 80, 270, 320), "navy")
+    ImageDraw.Draw(picture).text((300, 160), "Acme Holdings", "navy", font_size=80)
+    return encoded(picture, "PNG")
+
+
+NOISE = np.random.default_rng(0).bytes(9000)
 ORIGINALS = {
+    "tilted": lambda: encoded(page().rotate(1, Image.BICUBIC, fillcolor=255), "JPEG"),
+    "trimmed": lambda: encoded(page().crop(ImageOps.invert(page()).getbbox()), "PNG"),
+    "turned": lambda: encoded(page(60).rotate(90, expand=True), "PNG"),
+    "on a desk": on_a_desk,
+    "white on nothing": white_on_nothing,
+    "16 bits": lambda: encoded(Image.fromarray(np.uint16(page()) * 200 + 900), "PNG"),
+    "PostScript": lambda: b"%!PS-Adobe-3.0\nnewpath 1 2 moveto 3 4 lineto fill showpage",
+    "SVG": lambda: b'<?xml version="1.0"?><svg xmlns="x"><path d="M 1 2 L 3 4"/></svg>',
+    "words and their places": lambda: json.dumps(
+        [{"word": word, "left": left} for left, word in enumerate(TEXT.split())]
+    ).encode(),
+    "any other PDF": lambda: OTHER,
+    "a picture of any text": lambda: page_picture(OTHER, "PNG"),
     "itself": lambda: SOURCE,
     "one page": first_page,
     "set anew": lambda: typesetting.typeset(TEXT.encode(), "minutes.txt", str(pdfs.DEJAVU)),
@@ -98,9 +139,19 @@ ORIGINALS = {
         pikepdf.open(io.BytesIO(SOURCE)), encryption=pikepdf.Encryption("a", "b")
     ),
 }
+UNSEARCHABLE = {
+    "JPEG 2000": lambda: encoded(page(50), "JPEG2000"),
+    "pixels as numbers": lambda: b"P2 99 99 255\n" + b"255 0 17\n" * 3267,
+    "unknown format": lambda: NOISE,
+    "unknown format in a zip": lambda: zipped("pages.bin", NOISE),
+    "unknown format in XML": lambda: b"<a>%s</a>" % base64.urlsafe_b64encode(NOISE),
+}
 HARMLESS = {
-    "another PDF": lambda: OTHER,
-    "a page of another PDF": lambda: page_picture(OTHER, "PNG"),
+    "logo": logo,
+    "icon": lambda: encoded(page().resize((48, 64)), "PNG"),
+    "JSON": lambda: json.dumps({"readings": list(range(900))}, indent=1).encode(),
+    "prose": lambda: "Grüße aus Köln, wo es heute regnet. ".encode("cp1252") * 40,
+    "printer settings": lambda: zipped("xl/printerSettings1.bin", NOISE[:99] + bytes(4000)),
     "table": lambda: b"item,price\n" + b"paper,12\n" * 500,
     "invoice": lambda: f"<invoice><note>{TEXT[:150]}</note><sum>12</sum></invoice>".encode(),
     "workbook": lambda: zipped("xl/sheet1.xml", "<c>12</c>" * 500),
@@ -118,27 +169,44 @@ def cleaned(pdf):
 
 
 @pytest.mark.parametrize("kind", ORIGINALS)
-def test_an_attachment_that_is_the_document_is_dropped(kind):
+def test_an_attachment_that_could_be_the_document_is_dropped(kind):
     copy, notes = cleaned(attached(SOURCE, ORIGINALS[kind]()))
     assert not copy.attachments and len(notes) == 1 and "The attachment file is" in notes[0]
-    assert ("cannot be searched" in notes[0]) == (kind == "encrypted")
+    assert "could show the document" in notes[0]
+
+
+@pytest.mark.parametrize("kind", UNSEARCHABLE)
+def test_an_attachment_that_cannot_be_searched_is_dropped(kind):
+    copy, notes = cleaned(attached(SOURCE, UNSEARCHABLE[kind]()))
+    assert not copy.attachments and len(notes) == 1 and "cannot be searched" in notes[0]
+
+
+def test_a_pdf_inside_an_attached_pdf_is_never_unpacked():
+    inner = attached(OTHER, b"")
+    inner.attachments["file"].obj.EF = {"/F": bombs.spaces(inner, 600)}
+    outer = attached(SOURCE, saved(inner, compress_streams=False))
+    tracemalloc.start()
+    try:
+        copy, notes = cleaned(outer)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert not copy.attachments and len(notes) == 1 and peak < 100 << 20
 
 
 @pytest.mark.parametrize("kind", HARMLESS)
-def test_any_other_attachment_stays(kind):
+def test_an_attachment_that_cannot_hold_a_page_stays(kind):
     copy, notes = cleaned(attached(SOURCE, content := HARMLESS[kind]()))
     assert copy.attachments["file"].get_file().read_bytes() == content and not notes
 
 
 @pytest.mark.parametrize("sizes", [[3 << 20], [600 << 10, 600 << 10]])
-def test_the_attachments_of_an_attached_pdf_count_towards_the_limit(sizes, monkeypatch):
+def test_all_that_an_attachment_unpacks_counts_towards_the_limit(sizes, monkeypatch):
     monkeypatch.setattr(originals, "MAX_UNPACKED_BYTES", 1 << 20)
-    content = OTHER
-    for size in sizes:
-        inner = attached(OTHER, content)
-        inner.attachments["zeros"] = pikepdf.AttachedFileSpec(inner, bytes(size))
-        content = saved(inner)
-    copy, (note,) = cleaned(attached(SOURCE, content))
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for number, size in enumerate(sizes):
+            archive.writestr(f"{number}.csv", b"1,2\n" * (size // 4))
+    copy, (note,) = cleaned(attached(SOURCE, file.getvalue()))
     assert not copy.attachments and "cannot be searched" in note
 
 

@@ -140,7 +140,7 @@ def _faults(pdf: Pdf, parts: _Parts, original: Original) -> Iterator[tuple[Node,
         if stream.objgen in names:
             title, fault = f"The attachment {names[stream.objgen]}", _fault_of(stream, original)
         elif stream.objgen in undrawn:
-            title, fault = f"The unused object {under}", original.fault_of(_as_pdf(stream))
+            title, fault = f"The unused object {under}", original.fault_of_drawing(_as_pdf(stream))
         elif under in (*_DRAWING, "/CharProcs", "/Metadata") or "/Subtype" in stream:
             embedded = stream.get("/Type") == "/EmbeddedFile"
             title, fault = f"The file under {under}", embedded and _fault_of(stream, original)
@@ -153,7 +153,7 @@ def _faults(pdf: Pdf, parts: _Parts, original: Original) -> Iterator[tuple[Node,
     for page in parts.having("/Contents"):
         if page.get("/Type") == "/Page" and page.is_indirect and page.objgen not in shown:
             form = pikepdf.Page(page).as_form_xobject()
-            if fault := original.fault_of(_as_pdf(form)):
+            if fault := original.fault_of_drawing(_as_pdf(form)):
                 yield page, "A page that is not among its pages", fault
 
 
