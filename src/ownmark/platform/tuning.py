@@ -110,7 +110,9 @@ def _pictures(item: Item, password: str | None) -> Iterator[tuple[int, Plane]]:
 
 
 def _upright(pages: Iterator[blind.Page], hit: Hit) -> blind.Page | None:
-    across = hit.readings[0].matrices[:, 0].mean(0)
+    across, up = hit.readings[0].matrices[:, :2].mean(0)
+    if np.linalg.det([across, up]) > 0:
+        return None  # The blind reader takes no mirrored page.
     return next((page for page in pages if page.across @ across > 0.7 * np.hypot(*across)), None)
 
 

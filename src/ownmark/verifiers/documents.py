@@ -67,7 +67,7 @@ def judge(shelf: Shelf, seen: Seen, alpha: float, schemes: int = 1) -> Examinati
     # Every copy of every document is counted, though the page was found without their bits.
     rule = Rule(alpha, schemes * shelf.copies * max(map(len, tried.values()), default=1))
     hits = [hit for each in tried.values() for one in each for hit in _closest(shelf, one, rule)]
-    named = [_located(shelf, seen, each) for each in _by_named_copy(hits, rule)]
+    named = _with_shares(seen, [_located(shelf, each) for each in _by_named_copy(hits, rule)])
     doubts = dict.fromkeys(seen.pictures) | page_doubts(seen, rule)
     examination = _decide(shelf, seen.suspect, rule, hits, named, doubts)
     finding, found = examination.finding, [places[0] for places in seen.pages]
@@ -148,7 +148,7 @@ def _by_named_copy(hits: list[Hit], rule: Rule) -> list[list[Hit]]:
     return [each for each in copies.values() if rule.accuses(each[0].bound)]
 
 
-def _located(shelf: Shelf, seen: Seen, hits: list[Hit]) -> Hit:
+def _located(shelf: Shelf, hits: list[Hit]) -> Hit:
     """Return a copy's strongest hit, with the pages that hold the copy and their scores alone."""
     best = hits[0]
     held = [hit.readings[0] for hit in hits if len(hit.readings) == 1] or list(best.readings)
@@ -156,7 +156,32 @@ def _located(shelf: Shelf, seen: Seen, hits: list[Hit]) -> Hit:
     signs = Code(slots).signs(best.draw.key(shelf.key), best.draw.patterns)
     pictures = {each.picture for each in held}
     located = replace(best, page=held[0].page, held=held, pictures=sorted(pictures))
-    return replace(located, signs=signs, scores=scores, share=_share(seen, best.document, pictures))
+    return replace(located, signs=signs, scores=scores)
+
+
+def _with_shares(seen: Seen, named: list[Hit]) -> list[Hit]:
+    """A page that holds only another reader's copy is no part of this copy's share."""
+    holders: dict[int, set[str]] = defaultdict(set)
+    for hit in named:
+        for reading in hit.held:
+            holders[id(reading)].add(hit.draw.copy_id)
+    copies = [
+        set().union(*(holders[id(each)] for each in places if _lies_on(each, places[0])))
+        for places in seen.pages
+    ]
+    shared = []
+    for hit in named:
+        pages = zip(seen.pages, copies, strict=True)
+        own = replace(seen, pages=[page for page, of in pages if not of or hit.draw.copy_id in of])
+        shared.append(replace(hit, share=_share(own, hit.document, set(hit.pictures))))
+    return shared
+
+
+def _lies_on(reading: Reading, other: Reading) -> bool:
+    """The same text may stand twice in a picture, and a page is then read at both places."""
+    middle, origins = np.median(reading.matrices[:, 2], 0), other.matrices[:, 2]
+    em = np.median(record.ems_of(other.matrices))
+    return bool(((middle > origins.min(0) - em) & (middle < origins.max(0) + em)).all())
 
 
 def _share(seen: Seen, document: int, pictures: set[int]) -> float:

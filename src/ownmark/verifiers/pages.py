@@ -80,7 +80,7 @@ class _Drawer:
     def pictures(self, numbers: list[int]) -> Iterator[tuple[int, Plane]]:
         for number in progress.track(numbers, "Reading pages"):
             try:
-                picture, scale = self._pages.picture(number, _DPI)
+                picture, scale = self._pages.picture(number, _DPI, uncropped=True)
             except DataError as error:
                 self._pages.call(len)  # This raises it again if the whole file is past a limit.
                 self.faults[number] = str(error)
@@ -94,4 +94,4 @@ class _Drawer:
         factor = float(np.sqrt(_ENLARGED_PIXELS / self._pixels[number]))
         if factor < 1.3:
             return None
-        return self._pages.picture(number, factor * _DPI)[0].astype(np.float32)
+        return self._pages.picture(number, factor * _DPI, uncropped=True)[0].astype(np.float32)

@@ -1,7 +1,7 @@
 """Pages as pictures, drawn by pdfium in a child process that has limits of time and memory."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from math import sqrt
@@ -21,6 +21,7 @@ PDFIUM = threading.RLock()
 """In one process it may be called by one thread at a time, whichever the document."""
 
 _MOST_PIXELS = 25_000_000
+_REACH = 1700  # points: how far beyond a page's edges its content is looked for
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,14 @@ class Pages:
         except pypdfium2.PdfiumError as error:
             raise DataError(f"{self._name} is damaged: {cause(error)}") from error
 
-    def picture(self, number: int, dpi: float) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
-        """In grey, and its pixels to a point in x and y. An outsize page gets fewer than asked."""
-        pixels, size = self._on_page(_draw, number, dpi)
+    def picture(
+        self, number: int, dpi: float, uncropped: bool = False
+    ) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
+        """In grey, and its pixels to a point in x and y. An outsize page gets fewer than asked.
+
+        With `uncropped`, it also shows what the page's boxes hide, which is still in the file.
+        """
+        pixels, size = self._on_page(_draw_uncropped if uncropped else _draw, number, dpi)
         return pixels, np.array(pixels.shape[::-1]) / size
 
     def as_shown(self, number: int) -> NDArray[np.float64]:
@@ -85,6 +91,37 @@ def _draw(
         scale = min(dpi / 72, sqrt(_MOST_PIXELS / max(size[0] * size[1], 1)))
         with closing(page.render(scale, grayscale=True)) as bitmap:
             return np.array(bitmap.to_numpy()).reshape(bitmap.height, bitmap.width), size
+
+
+def _draw_uncropped(
+    document: pypdfium2.PdfDocument, number: int, dpi: float
+) -> tuple[NDArray[np.uint8], tuple[float, float]]:
+    with closing(document[number]) as page:
+        shown, whole = page.get_bbox(), _content_box(page)
+    _set_box(document, number, whole)
+    try:
+        return _draw(document, number, dpi)
+    finally:
+        _set_box(document, number, shown)
+
+
+def _content_box(page: pypdfium2.PdfPage) -> Sequence[float]:
+    """Return a box around the page and what it draws, but for a backdrop of boundless size."""
+    shown = np.array(page.get_bbox())
+    boxes = [shown]
+    for each in page.get_objects(max_depth=1):
+        box = left, bottom, right, top = each.get_bounds()
+        is_path = each.type == pypdfium2.raw.FPDF_PAGEOBJ_PATH
+        if right > left and not (is_path and max(right - left, top - bottom) > _REACH):
+            boxes.append(box)
+    corners = np.reshape(boxes, (-1, 2)).clip(shown[:2] - _REACH, shown[2:] + _REACH)
+    return [*corners.min(0).tolist(), *corners.max(0).tolist()]
+
+
+def _set_box(document: pypdfium2.PdfDocument, number: int, box: Sequence[float]) -> None:
+    with closing(document[number]) as page:
+        page.set_mediabox(*box)
+        page.set_cropbox(*box)
 
 
 def _box_and_rotation(

@@ -6,7 +6,7 @@ sure it is at each glyph, so each round matches only those that it can already p
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from scipy.ndimage import convolve1d, maximum_filter1d, minimum_filter1d
 from scipy.spatial import KDTree
 
 from ownmark.media.brightness import Plane
-from ownmark.schemes.font import record
+from ownmark.schemes.font import cutting, record
 from ownmark.schemes.font.search import EVERY_RUN, WAYS, Library, Rows, Seed, seeds
 from ownmark.schemes.font.signatures import signatures
 from ownmark.schemes.font.views import View
@@ -34,6 +34,7 @@ _STRETCH = np.ones(15)  # the glyphs around one, in the order that they are draw
 _LEAST_MET, _LEAST_RUN, _CHANCE_SHARE = 6, 19, 0.34
 _NEAR, _MOST_MISFIT = 0.7, 0.075  # em
 _WHOLE_GLYPH = 0.75  # The cutter is less sure of one that is sliced or spoilt.
+_OTHER_SHADE, _OTHER_FAR_SHADE = 0.15, 0.04  # the most that paper changes by, as a share
 
 
 @dataclass(frozen=True)
@@ -172,9 +173,7 @@ class _Grower:
         glyphs = seed.start - page.start + np.arange(len(seed.cuts))
         cuts, glyphs = self._matched(centres, library.looks[shapes], em, seed.cuts, glyphs)
         # A screenshot is flat, so what is matched of it also places what is far away or sliced.
-        screen = len(cuts) >= _LEAST_MATCHED and _on_a_screen(
-            centres[glyphs], self._view.in_picture(self._pixels[cuts]), em
-        )
+        screen = len(cuts) >= _LEAST_MATCHED and _on_a_screen(centres[glyphs], self._even(cuts), em)
         if screen and len(cuts) < 0.9 * len(self._free):
             cuts, glyphs = self._matched(centres, library.looks[shapes], em, cuts, glyphs, screen)
         self._tried |= set(zip(cuts.tolist(), (glyphs + page.start).tolist(), strict=True))
@@ -189,7 +188,8 @@ class _Grower:
             return None
         if merit < _BEYOND_A_PHRASE and self._only_a_phrase(cuts[good], seed):
             return None
-        warp = Warp.fit(centres[glyphs], self._view.in_picture(self._pixels[cuts]), em, screen)
+        warp = Warp.fit(centres[glyphs], self._even(cuts), em, screen)
+        warp = replace(warp, terms=warp.terms / self._view.axes)
         # Far from any match, only a map that is very sure is believed.
         far = KDTree(centres[glyphs]).query(centres)[0] > 3 * em
         shows = np.flatnonzero(warp.spread(centres) < np.where(far & (not screen), 0.015, 0.12))
@@ -202,6 +202,7 @@ class _Grower:
         if other.sum() > len(glyphs):  # Most of it is, so only long runs of matches are believed.
             other |= _in_stretch(len(centres), glyphs)[shows] < _LEAST_MET
             other = minimum_filter1d(maximum_filter1d(other, _LEAST_RUN), _LEAST_RUN)
+        other[~other] = self._off_the_paper(seen[~other], cuts[good], shown)
         shows, seen = shows[~other], seen[~other]
         if not len(shows):
             return None
@@ -211,6 +212,24 @@ class _Grower:
         mapped = np.concatenate([linear, origins[:, None]], 1)
         explained = np.union1d(cuts, self._free[beside])
         return Placement(document, shows + page.start, mapped, explained, merit)
+
+    def _even(self, cuts: Rows) -> Points:
+        """Return their places in the picture, with any mirror or stretch undone."""
+        return np.asarray(self._view.in_picture(self._pixels[cuts]) * self._view.axes)
+
+    def _off_the_paper(self, places: Points, matched: Rows, em: float) -> NDArray[np.bool_]:
+        """Return which places have another ground than the nearest match, as a photo is."""
+        view = self._view
+        distance, nearest = KDTree(self._pixels[matched]).query(places)
+        off = distance > 0.5 * em
+        pairs = view.in_picture(np.r_[places[off], self._pixels[matched[nearest[off]]]])
+        spans = np.full(len(pairs), 1.4 * em * view.em / cutting.EM)
+        cells = cutting.cells(view.brightness, pairs, spans, 6).reshape(2, -1, 36)
+        here, paper = np.sort(cells)[..., -4]
+        far = distance > 3 * em
+        off[off] = np.abs(here - paper) > np.where(far[off], _OTHER_FAR_SHADE, _OTHER_SHADE) * paper
+        # A bright spot in a photo is no paper either.
+        return np.asarray(off | (far & maximum_filter1d(off, len(_STRETCH))))
 
     def _geometry(self, glyphs: range) -> tuple[Points, Points, Points]:
         """Return their matrices, and the middles of their ink in em and on the page."""

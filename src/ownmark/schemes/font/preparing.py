@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.errors import DataError
-from ownmark.media.pdf import cleaning, opening
+from ownmark.media.pdf import cleaning, embedded, opening
 from ownmark.media.pdf.content import Text
 from ownmark.media.pdf.master import make_master
 from ownmark.media.pdf.programs import Deform
+from ownmark.media.pdf.rendering import pages_of
 from ownmark.schemes.font import bits, deformation, record
 from ownmark.schemes.font.bits import NO_BIT, PAGE_SHIFT, Slots
 from ownmark.schemes.font.record import Index, Layout, Manifest
@@ -21,6 +22,8 @@ from ownmark.schemes.font.surveying import survey
 
 MIN_GLYPHS = 80
 """Fewer could not name one of a million copies at 1e-9 with any room."""
+
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ def prepare(
     site_slots[~differs[text.sites["shape"]]] = NO_BIT
     _require_text(int((site_slots != NO_BIT).sum()), name, notes)
 
+    notes += _picture_notes(content, name, password)
     counts = [(int((site_slots[p["site"]] != NO_BIT).sum()), others) for p, others in pages]
     shares = [
         round(held / (held + others), 4) if held + others else None for held, others in counts
@@ -104,6 +108,22 @@ def _notes(faces: Typefaces) -> list[str]:
         f"The font {font.name} is left alone: {why}." for font, why in faces.left_alone.items()
     ]
     return list(dict.fromkeys(notes))
+
+
+def _picture_notes(content: bytes, name: str, password: str | None) -> list[str]:
+    """Only text is marked, so a scan is the same in every copy, whatever is typed over it."""
+    with pages_of(content, name, password) as pages:
+        placed = [pages.call(embedded.placed_on, number) for number in range(len(pages))]
+    # A scan may be stored as layers, each of which covers the same part of the page.
+    shares = [sum({e.box: e.area / max(e.page_area, 1) for e in page}.values()) for page in placed]
+    numbers = [str(number) for number, share in enumerate(shares, 1) if share > 0.5]
+    if not numbers:
+        return []
+    more = f", and {len(numbers) - _MOST_LISTED} more" * (len(numbers) > _MOST_LISTED)
+    return [
+        "Pages that are mostly a picture, which is not marked and is the same in every copy: "
+        f"{', '.join(numbers[:_MOST_LISTED])}{more}. To trace a scan, mark its pages as images."
+    ]
 
 
 def _require_text(glyphs: int, name: str, notes: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Search all the text in a picture for recorded pages, whatever its sizes and directions."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from ownmark.media.brightness import Plane
+from ownmark.schemes.font import cutting
 from ownmark.schemes.font.coverage import Coverage
 from ownmark.schemes.font.informed import Reading, read_places
-from ownmark.schemes.font.placing import placements
+from ownmark.schemes.font.placing import Placement, placements
 from ownmark.schemes.font.search import Library
-from ownmark.schemes.font.text_blocks import text_blocks
+from ownmark.schemes.font.text_blocks import is_writing, text_blocks
 from ownmark.schemes.font.views import View, ViewFinder
 
 # The cutter's sureness is about 0.55 on a photo, 0.65 on text that lies on its side, 0.76 on text
@@ -22,6 +23,7 @@ _TEXT, _CLEAR, _SHARP, _LEGIBLE_EM = 0.72, 0.79, 0.83, 8.5
 _LEAST_CUTS, _LEAST_TEXT, _NEIGHBOURHOOD = 8, 40, 100
 _HOPELESS, _TIE = 0.035, 0.012  # differences in sureness between two views of one text
 _MOST_SEARCHES = 32
+_LEAST_STRETCH = 1.4  # Up to this ratio of its sides' scales, the cutter copes with a picture.
 _LEAST_PHRASE, _LEAST_WORTH = 24, 30  # Fewer glyphs, or fewer bits, name nobody.
 
 
@@ -102,7 +104,10 @@ class _Scanner:
             return
         # A few lines of a copy may lie outside the window.
         view = best.searched or best.window.whole
-        if best.searched or not self._read(view):
+        if not best.searched and self._read(view):
+            return
+        others = _undistorted(best.window)
+        if not any(self._read(each.whole) for each in filter(self._shows_a_page, others)):
             self._set_aside(view, best.merit)
 
     def _set_aside(self, view: View, merit: float) -> None:
@@ -110,7 +115,8 @@ class _Scanner:
         text = view.coverage(view.clarity > _TEXT)
         self.text |= text
         if view.em < _LEGIBLE_EM:
-            self._tiny |= text
+            if is_writing(_lines_through(view, view.clarity > _TEXT)):
+                self._tiny |= text
             return
         upright = ~_may_be_inverted(view)
         self.covered |= view.coverage(upright & (view.clarity > min(_CLEAR, merit - 0.08)))
@@ -123,6 +129,9 @@ class _Scanner:
         """Read its pages, and return whether they are more than a phrase or two of its text."""
         before = len(self.covered)
         for rivals in placements(self._library, view) if _has_text(view) else ():
+            even = _unstretched(view, rivals[0]) if len(self.covered) == before else None
+            if even and self._read(even):
+                return True
             if readings := read_places(self._library, view, rivals):
                 explained = view.coverage(rivals[0].cuts)
                 self.pages.append(readings)
@@ -132,6 +141,39 @@ class _Scanner:
         if found := len(self.covered) - before > 0.1 * (view.clarity > _TEXT).sum():
             self.text |= view.coverage((view.clarity > _TEXT) & view.unsliced)
         return bool(found)
+
+
+def _undistorted(window: View) -> Iterator[View]:
+    """Yield the window with a mirror or a fax's stretch undone, if its text is no duller so."""
+    if window.unread.sum() < _LEAST_TEXT:
+        return
+    merit, mirrored = _merit(window), window.mirrored
+    if _merit(mirrored) > merit - _TIE:
+        yield mirrored
+        yield replace(mirrored, degrees=mirrored.degrees + 180)
+    if merit < _SHARP:
+        for each in window.stretched():
+            if _merit(each) > merit + _TIE:
+                yield each
+                yield replace(each, degrees=each.degrees + 180)
+
+
+def _unstretched(view: View, placement: Placement) -> View | None:
+    """Return a view with even sides, if the page is stretched one way, as in a fax."""
+    across, down = np.median(np.linalg.norm(placement.matrices[:, :2], axis=1), 0).tolist()
+    stretched = max(across / down, down / across) > _LEAST_STRETCH
+    if not stretched or abs(view.axes[0]) != 1 or len(placement.cuts) > 0.8 * view.unread.sum():
+        return None
+    em = float(np.sqrt(across * down))
+    return replace(view, em=em, axes=(view.axes[0] * em / across, em / down))
+
+
+def _lines_through(view: View, chosen: NDArray[np.bool_]) -> Plane:
+    """Return the ink along the lines of some of the chosen cuts, as `is_writing` takes it."""
+    centres = view.cuts.centres[chosen][:: chosen.sum() // 64 + 1, :, None, None]
+    x = centres[:, 0] + cutting.EM * np.arange(-8, 8, 1 / 6, dtype=np.float32)
+    y = centres[:, 1] + cutting.EM * np.array([[-1 / 6], [0], [1 / 6]], np.float32)
+    return cutting.sampled(view.ink, *np.broadcast_arrays(x, y))
 
 
 def _may_be_inverted(view: View) -> NDArray[np.bool_]:

@@ -2,6 +2,7 @@
 
 Lines of print are evenly spaced, with plain paper between them. Each varies along its length, and
 unlike its neighbours. Blinds and ruled paper do not vary, and bricks and windows repeat.
+The rows of a chart are told from print by `is_writing`.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,10 @@ _LEAST_CONTRAST, _LEAST_PEAK = 3, 0.2
 _LINES, _LENGTH, _STEPS = 4, 8, 8  # a strip's height and width in pitches, and samples to a pitch
 _LEAST_TILES, _LEAST_OVERLAPPING_TILES = 4, 7
 _LEGIBLE_PITCH, _WIDEST_EDGE = 11, 0.2  # as for text at 55 dpi: in pixels, and of its height
+_MOST_DISTINCT_IN_BLOCKS = 0.6
+# In small print, tops and feet correlate by 0.25 or more, the ink varies by less than 0.6 of its
+# mean, and a line correlates with itself further on by less than 0.4.
+_LEAST_STEMS, _MOST_STEMS, _SHARP_BARS, _MOST_REPEATING = 0.05, 0.9, 0.8, 0.6
 
 _TAPER = np.outer(*[np.hanning(_TILE + 2)[1:-1]] * 2).astype(np.float32)
 _FREQUENCIES = np.stack(np.meshgrid(*[fft.fftfreq(_TILE)] * 2), -1).reshape(-1, 2)
@@ -67,8 +72,41 @@ def text_blocks(brightness: Plane, covered: Coverage) -> Iterator[TextBlock]:
         groups = ndimage.label(ndimage.binary_dilation(grid))[0][tuple(cells[rows].T)]
         for group in np.flatnonzero(np.bincount(groups) >= least):
             own, apart = centres[rows[groups == group]] * scale, pitches[groups == group] * scale
-            yield TextBlock(own, _TILE * scale, _is_legible(brightness, own, apart))
+            legible = _is_legible(brightness, own, apart)
+            if legible or is_writing(_lines(level, own / scale, apart / scale)):
+                yield TextBlock(own, _TILE * scale, legible)
         level, scale = shrunk(level, reduced((level.shape[1], level.shape[0]), 2)), 2 * scale
+
+
+def is_writing(lines: Plane) -> bool:
+    """Return whether rows of marks may be letters, and are no curves, bars or mesh.
+
+    `lines` is (lines, 3, length): the ink just above the middle of each, at it, and just below.
+    Letters have stems, so their tops and feet are partly alike. A curve is either above or below,
+    and a bar is the same all the way down, which letters are only when blur has evened them out.
+    """
+    if not len(lines):
+        return False
+    details = lines - ndimage.uniform_filter1d(lines, 2 * _STEPS, 2)
+    spreads = details.std(2) + 1e-9
+    shared, most = (details[:, 0] * details[:, 2]).mean(1), spreads[:, 0] * spreads[:, 2]
+    curves = shared.sum() < _LEAST_STEMS * most.sum()
+    sharp = np.median(spreads[:, 1] / (np.abs(lines[:, 1].mean(1)) + 1e-9)) > _SHARP_BARS
+    bars = sharp and np.median(shared / most) > _MOST_STEMS
+    echoes = fft.irfft(np.square(np.abs(fft.rfft(details, 2 * details.shape[2]))).sum(1))
+    mesh = np.median(echoes[:, 3 : 3 * _STEPS].max(1) / (echoes[:, 0] + 1e-9)) > _MOST_REPEATING
+    return not (curves or bars or mesh)
+
+
+def _lines(plane: Plane, centres: Points, pitches: Points) -> Plane:
+    """Return the ink along the lines of some tiles, as `is_writing` takes it."""
+    some = slice(None, None, len(centres) // 32 + 1)
+    strips = _strips(plane, centres[some], pitches[some], _STEPS)
+    paper = _ink_and_paper(strips)[1].mean((1, 2))
+    ink = strips - paper[:, None, None, None]
+    rows = (np.abs(ink.mean((1, 3))).argmax(1)[:, None] + (-1, 0, 1)) % _STEPS
+    lines = np.take_along_axis(ink, rows[:, None, :, None], 2)
+    return np.asarray(lines.reshape(-1, *lines.shape[2:]))
 
 
 def _covered(centres: Points, scale: float, covered: Coverage) -> NDArray[np.bool_]:
@@ -121,11 +159,23 @@ def _is_print(strips: Plane) -> NDArray[np.bool_]:
     )
 
 
+def _distinct_share(brightness: Plane, centre: Points, reach: float) -> float:
+    """Return the share of the rows or columns around a point that differ from the one before.
+
+    A small picture that was enlarged into blocks has sharp edges, but no more detail than it had.
+    """
+    (left, top), (right, bottom) = np.maximum([centre - reach, centre + reach], 0).astype(int)
+    patch = brightness[top:bottom, left:right]
+    changes = (np.abs(np.diff(patch, axis=axis)).mean(1 - axis) for axis in (0, 1))
+    return max(float((each > 0.3 * each.mean()).mean()) for each in changes)
+
+
 def _is_legible(brightness: Plane, centres: Points, pitches: Points) -> bool:
     """Return whether the print is large enough, and its strokes sharp for its height."""
-    if np.median(np.hypot(*pitches.T)) < _LEGIBLE_PITCH:
+    pitch, some = np.median(np.hypot(*pitches.T)), slice(None, None, len(centres) // 16 + 1)
+    distinct = np.median([_distinct_share(brightness, each, 3 * pitch) for each in centres[some]])
+    if pitch * (distinct if distinct < _MOST_DISTINCT_IN_BLOCKS else 1) < _LEGIBLE_PITCH:
         return False
-    some = slice(None, None, len(centres) // 16 + 1)
     strips = _strips(brightness, centres[some], pitches[some], 4 * _STEPS)
     ink, paper = _ink_and_paper(strips)
     darkness = np.abs(strips - np.median(paper, (1, 2))[:, None, None, None])

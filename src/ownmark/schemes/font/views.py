@@ -20,6 +20,9 @@ _WINDOW = 320  # the side that is cut to try a guess, in the cutter's pixels
 _MOST_PIXELS = 8_000_000
 _LEAST_CUTS, _LEAST_LEFT = 8, 24
 _LEVEL = 1.5  # degrees that need no turning
+_TURNS = [(1.0, 0), (1.0, 90), (1.0, 270), (1.0, 180)]  # a factor of size, and degrees
+_PLAIN_INK, _PLAIN_SHARE = 0.04, 0.4  # Around print, this share of the pixels has no more ink.
+_BESIDE = 4  # the letters around one that show its line
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,13 @@ class View:
     around: NDArray[np.float64]  # the point to centre on, if the box is more than it can show
     side: float = _WINDOW  # it shows as much as a square of this side, in the cutter's pixels
     covered: Coverage = field(default_factory=Coverage)  # what earlier views have dealt with
+    axes: tuple[float, float] = (1, 1)  # factors for x and y that undo a mirror or a stretch
 
     @cached_property
     def frame(self) -> tuple[NDArray[np.float64], tuple[int, int]]:
         """The (2, 3) map from the picture's pixels to the view's, and the view's size."""
         linear = cv2.getRotationMatrix2D((0, 0), self.degrees, cutting.EM / self.em)[:, :2]
+        linear = linear * self.axes
         corners = (np.array(list(product(*self.box.T))) - 0.5) @ linear.T
         low, high, side = corners.min(0), corners.max(0), self.side
         if np.prod(high - low) > side**2:
@@ -96,6 +101,16 @@ class View:
         everything = replace(self, side=np.sqrt(_MOST_PIXELS))
         return self if everything.frame[1] == self.frame[1] else everything
 
+    @property
+    def mirrored(self) -> "View":
+        """The same view, with its left and right exchanged."""
+        return replace(self, degrees=-self.degrees, axes=(-self.axes[0], self.axes[1]))
+
+    def stretched(self) -> Iterator["View"]:
+        """Yield the view as it would be if the picture's rows, or its columns, were halved."""
+        both = (replace(self, axes=(2**-power, 2**power)) for power in (0.5, -0.5))
+        return filter(None, map(_refined, both))
+
     def in_picture(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
         back = cv2.invertAffineTransform(self.frame[0])
         return np.asarray(points @ back[:, :2].T + back[:, 2])
@@ -133,8 +148,13 @@ class ViewFinder:
         shades = at_most(self._brightness, 32, 1)[0]
         return bool((np.abs(shades - np.median(shades)) > 100).sum() >= 3)
 
-    def views(self, covered: Coverage, box: NDArray[np.float64] | None = None) -> Iterator[View]:
-        """Yield windows on glyphs that are in the box and not covered, the likeliest first."""
+    def views(
+        self, covered: Coverage, box: NDArray[np.float64] | None = None, insets: bool = True
+    ) -> Iterator[View]:
+        """Yield windows on glyphs that are in the box and not covered, the likeliest first.
+
+        With `insets`, a little print that is set into a busy picture gets windows of its own.
+        """
         for inverted in (self._light_text, not self._light_text):
             if len(covered) and inverted != self._light_text and not self._has_other_ground:
                 continue
@@ -142,18 +162,22 @@ class ViewFinder:
                 self._blots[inverted] = _Blots(
                     255 - self._brightness if inverted else self._brightness
                 )
-            if not (guess := self._blots[inverted].guess(covered, box)):
-                continue
-            changes = [(1, 0), (1, 90), (1, 270), (1, 180), (1.8, 0), (0.55, 0)]
-            for factor, turn in changes[: 6 if inverted == self._light_text else 1]:
-                view = _refined(replace(guess, em=guess.em * factor, degrees=guess.degrees + turn))
-                if view:
-                    yield view
+            blots = self._blots[inverted]
+            if insets:
+                yield from _varied(blots.guess(covered, box, inset=True), _TURNS)
+            changes = [*_TURNS, (1.8, 0), (0.55, 0)] if inverted == self._light_text else _TURNS[:1]
+            yield from _varied(blots.guess(covered, box), changes)
 
 
 def views(brightness: Plane) -> Iterator[View]:
     """Windows that show glyphs, the likeliest first."""
-    return ViewFinder(brightness).views(Coverage())
+    return ViewFinder(brightness).views(Coverage(), insets=False)
+
+
+def _varied(guess: View | None, changes: list[tuple[float, int]]) -> Iterator[View]:
+    if guess:
+        tried = (replace(guess, em=guess.em * by, degrees=guess.degrees + to) for by, to in changes)
+        yield from filter(None, map(_refined, tried))
 
 
 def _refined(view: View) -> View | None:
@@ -173,19 +197,45 @@ class _Blots:
     def __init__(self, brightness: Plane) -> None:
         self._brightness = brightness
         small, self._scale = at_most(brightness, np.sqrt(brightness.size), 3000)
-        self._inked = (cutting.ink_of(small, 24) > 0.4).view(np.uint8)
+        ink = cutting.ink_of(small, 24)
+        self._inked = (ink > 0.4).view(np.uint8)
         _, _, stats, centres = cv2.connectedComponentsWithStats(self._inked)
         short, long = np.sort(stats[1:, 2:4]).T
         letters = (long >= 4) & (short >= 2) & (short < 400) & (stats[1:, 4] >= 6)
         self._sizes, self._centres = np.minimum(long, 1.7 * short)[letters], centres[1:][letters]
+        around = cutting.cells(ink, self._centres, 3 * self._sizes, 7)
+        self._on_paper = (np.abs(around) < _PLAIN_INK).mean((1, 2)) > _PLAIN_SHARE
 
-    def guess(self, covered: Coverage, box: NDArray[np.float64] | None) -> View | None:
-        """Guess a view from their usual size, where they crowd, and how they line up."""
+    @cached_property
+    def _printed(self) -> NDArray[np.bool_]:
+        """Which lie on plain paper, in a row with others of their size."""
+        printed, rows = np.zeros(len(self._sizes), bool), np.flatnonzero(self._on_paper)
+        if len(rows) >= _LEAST_LEFT:
+            centres, sizes = self._centres[rows], self._sizes[rows, None]
+            tree = KDTree(centres)
+            distance, near = (each[:, 1:] for each in tree.query(centres, _BESIDE + 1))
+            ways = np.exp(2j * np.angle((centres[near] - centres[:, None]) @ (1, 1j)))
+            alike = (distance < 4 * sizes) & (np.abs(np.log(sizes[near, 0] / sizes)) < 0.7)
+            rowed = (ways * alike).mean(1)[tree.query(centres, 16)[1]].mean(1)
+            printed[rows] = alike.any(1) & (np.abs(rowed) > 0.35)
+        return printed
+
+    def guess(
+        self, covered: Coverage, box: NDArray[np.float64] | None, inset: bool = False
+    ) -> View | None:
+        """Guess a view from their usual size, where they crowd, and how they line up.
+
+        With `inset`, guess from the printed ones alone, if the blots of a picture outweigh them.
+        """
         scale, inked = self._scale, self._inked
         places, everything = self._centres / scale, np.array([(0, 0), self._brightness.shape[::-1]])
         low, high = everything if box is None else box
         wanted = ~covered.holds(places) & ((places >= low) & (places <= high)).all(1)
-        if wanted.sum() < (_LEAST_LEFT if len(covered) else _LEAST_CUTS // 2):
+        if inset:
+            if self._sizes[wanted & self._on_paper].sum() >= 0.6 * self._sizes[wanted].sum():
+                return None
+            wanted &= self._printed
+        if wanted.sum() < (_LEAST_LEFT if len(covered) or inset else _LEAST_CUTS // 2):
             return None
         sizes, centres = self._sizes[wanted], self._centres[wanted]
         em = float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) / 0.66
@@ -195,7 +245,7 @@ class _Blots:
         np.add.at(crowd, tuple((usual / cell).astype(int).T[::-1]), 1)
         middle = (np.array(cv2.minMaxLoc(cv2.GaussianBlur(crowd, (3, 3), 1))[3]) + 0.5) * cell
         near = np.maximum(middle - 2.5 * cell, 0) + np.array([[0], [5 * cell]])
-        if len(covered) or box is not None:
+        if len(covered) or box is not None or inset:
             extent = np.array([usual.min(0) - 2 * em, usual.max(0) + 2 * em])
             near, (low, high) = near.clip(*extent), (extent / scale).clip(*everything)
         (left, top), (right, bottom) = near.astype(int)
