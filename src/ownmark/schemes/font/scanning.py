@@ -162,7 +162,7 @@ def _unstretched(view: View, placement: Placement) -> View | None:
     """Return a view with even sides, if the page is stretched one way, as in a fax."""
     across, down = np.median(np.linalg.norm(placement.matrices[:, :2], axis=1), 0).tolist()
     stretched = max(across / down, down / across) > _LEAST_STRETCH
-    if not stretched or abs(view.axes[0]) != 1 or len(placement.cuts) > 0.8 * view.unread.sum():
+    if not stretched or abs(view.axes[0]) != 1 or len(placement.cuts) > 0.95 * view.unread.sum():
         return None
     em = float(np.sqrt(across * down))
     return replace(view, em=em, axes=(view.axes[0] * em / across, em / down))
