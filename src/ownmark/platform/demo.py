@@ -18,6 +18,7 @@ from ownmark.media.models.base import Network
 from ownmark.media.pdf.rendering import pages_of
 from ownmark.platform.copies import Copy
 from ownmark.platform.vault import Vault
+from ownmark.registry.database import sqlite_uri
 
 if TYPE_CHECKING:
     from ownmark.platform.training import Trained
@@ -41,7 +42,7 @@ class Demo:
         self._data = Path(data) if data else digits.write_digits(self._folder / "digits")
         self._audience = audience
         home = self._folder / "vault"
-        self.vault = Vault.open(home, tracking_uri=f"sqlite:///{home / 'mlflow.db'}")
+        self.vault = Vault.open(home, tracking_uri=sqlite_uri(home / "mlflow.db"))
         self.as_expected = True
         self._numbers = count(1)
 

@@ -89,17 +89,6 @@ def password_needed(content: bytes, name: str, given: str | None) -> str | None:
         return given
 
 
-def attachments_of(content: bytes, name: str, password: str | None, most: int) -> list[bytes]:
-    """Refused if they unpack to more than `most` bytes in all. Call it under limits."""
-    with opened(content, name, password) as pdf:
-        files = (entry(each, "/EF").get("/F") for each in pdf.objects)
-        streams = {each.objgen: each for each in files if isinstance(each, Stream)}.values()
-        for stream in streams:
-            if (most := most - _decoded_size(stream, most)) < 0:
-                raise DataError(f"The attachments of {name} unpack past the limit.")
-        return [each.read_bytes() for each in streams]
-
-
 def check_limits(pdf: Pdf, name: str) -> list[tuple[Node, int]]:
     """Return each page and form, with the bytes of its own instructions."""
     if not 0 < (count := len(pdf.pages)) <= MAX_PAGES:
