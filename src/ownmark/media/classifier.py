@@ -1,6 +1,7 @@
 """Any classifier, seen from outside: batches go in and answers come out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.errors import InputRejectedError, ModelError, OwnmarkError, cause
-from ownmark.media import replies
+from ownmark.media import records, replies
 from ownmark.media.inputs import Batch, Shape, is_frame
 
 Answers = NDArray[Any]
@@ -39,6 +40,17 @@ class Classifier:
 
     def answer(self, batch: Batch, batch_size: int = DEFAULT_BATCH_SIZE) -> Answers:
         """Exactly one answer an input, in order."""
+        return self.read(self.replies_to(batch, batch_size))
+
+    def read(self, given: Answers, field: records.Field = ()) -> Answers:
+        """Return the answers in these replies. Where they are records, that field has them."""
+        if not replies.is_records(given):
+            return given
+        with self._reading():
+            return replies.table_of(records.values_at(replies.records_in(given), field))
+
+    def replies_to(self, batch: Batch, batch_size: int) -> Answers:
+        """Return one answer an input, or one whole record: see `replies.is_records`."""
         fixed = self.shape[0] if self.shape else None
         step = 1 if self.single else fixed or batch_size
         parts = []
@@ -65,17 +77,22 @@ class Classifier:
                 f"{self.name} changed the form of its answers between batches."
             ) from error
 
-    def _tabulate(self, output: Any, count: int) -> Answers:
-        output = main_output(output, self.name)
-        if hasattr(output, "detach"):
-            output = output.detach().cpu().double().numpy()
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            table = self._table(output, count)
+            yield
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise UnreadableAnswerError(
                 f"{self.name} answers with neither labels nor scores. Only classifiers are "
                 "supported."
             ) from error
+
+    def _tabulate(self, output: Any, count: int) -> Answers:
+        output = main_output(output, self.name)
+        if hasattr(output, "detach"):
+            output = output.detach().cpu().double().numpy()
+        with self._reading():
+            table = self._table(output, count)
         textual = table.dtype.kind == "U"
         if sum(size > 1 for size in table.shape[1:]) > 1:
             raise ModelError(
@@ -86,6 +103,7 @@ class Classifier:
             table = table.reshape(1, -1)  # some models squeeze a batch of one
         if len(table) != count or not table.size:
             listed = isinstance(output, list | np.ndarray) and not textual
+            listed = listed and not replies.is_records(table)
             lone = not table.size or (len(table) == 1 and not listed)
             raise (UnreadableAnswerError if lone else ModelError)(
                 f"{self.name} gave {len(table)} answers for {count} inputs, "
@@ -95,11 +113,11 @@ class Classifier:
         return table[:, 0] if textual else table
 
     def _table(self, output: Any, count: int) -> Answers:
-        if is_frame(output) and any(map(replies.is_label_key, output)):
+        if is_frame(output) and _has_fields(output):
             output = output.to_dict("records")
         if not isinstance(output, list | tuple):
             table = np.atleast_1d(np.asarray(output))
-            if replies.is_keyed(table):
+            if replies.is_keyed(table) or replies.is_records(table):
                 return table
             if table.dtype.kind != "O":
                 return table.astype(str if table.dtype.kind in "US" else np.float64)
@@ -109,7 +127,25 @@ class Classifier:
             if isinstance(record, Mapping):
                 refuse_detector([k for k, v in record.items() if replies.is_nested(v)], self.name)
         # A batch of one may be answered with its ranking alone.
-        return replies.table_of([output] if count == 1 and len(output) > 1 else output)
+        return replies.kept([output] if count == 1 and len(output) > 1 else output)
+
+
+def _has_fields(frame: Any) -> bool:
+    """Tell a frame of records from one of scores, whose columns are all numbers of one kind."""
+    if frame.ndim == 1:
+        return False
+    kinds = [each.kind for each in frame.dtypes]
+    mixed = len(kinds) > 1 and (len(set(kinds)) > 1 or "O" in kinds)
+    return mixed or any(map(replies.is_label_key, frame))
+
+
+def _single_values(outputs: Iterable[Any]) -> list[list[Any]]:
+    """Return the outputs as columns, if they are of unlike kinds and hold one value an input."""
+    arrays = list(outputs)
+    if not all(isinstance(each, np.ndarray) and each.shape[:1] == (each.size,) for each in arrays):
+        return []
+    unlike = len({each.dtype.kind for each in arrays}) > 1 and len(set(map(len, arrays))) == 1
+    return [each.ravel().tolist() for each in arrays] if unlike else []
 
 
 def main_output(output: Any, name: str) -> Any:
@@ -118,6 +154,7 @@ def main_output(output: Any, name: str) -> Any:
         nested = {key: value for key, value in output.items() if replies.is_nested(value)}
         refuse_detector(list(nested), name)
         columns = [each for each in nested.values() if isinstance(each, list)]
+        columns = columns or _single_values(nested.values())
         if len(columns) == len(nested) > 1 and len(set(map(len, columns))) == 1:
             return [dict(zip(nested, row, strict=True)) for row in zip(*columns, strict=True)]
         labels = (
@@ -131,6 +168,8 @@ def main_output(output: Any, name: str) -> Any:
             return [output]  # the record of one input
         return _side_by_side(list(nested.values()))
     if isinstance(output, tuple) and output and hasattr(output[0], "shape") and output[0].shape:
+        if columns := _single_values(output):
+            return [dict(enumerate(row)) for row in zip(*columns, strict=True)]
         return _side_by_side(list(output))
     return output
 

@@ -165,7 +165,7 @@ def _serve(path: Path, name: str) -> None:
                 return _ANSWER + next(matrices(), b"")
             batch = np.load(io.BytesIO(request[1:]))
             batch = frame_of(batch) if batch.dtype.names else batch
-            return _ANSWER + _saved(model().answer(batch, len(batch)))
+            return _ANSWER + _saved(model().replies_to(batch, len(batch)))
         except InputRejectedError as error:
             return _REJECTED + str(error).encode()
         except Exception as error:

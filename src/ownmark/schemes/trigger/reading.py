@@ -1,7 +1,7 @@
 """Show a suspect the patterns, in whatever form it takes them. Nothing here sees a label."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ownmark.errors import InputRejectedError, QueryError
-from ownmark.media import replies
+from ownmark.media import records, replies
 from ownmark.media.classifier import Answers, Classifier
 from ownmark.media.images import Pixels, refit
 from ownmark.media.inputs import (
@@ -49,6 +49,8 @@ class Fit:
     names: tuple[str, ...] = ()  # the labels in its answer to a plain input
     graded: bool = False  # whether that answer had more than two different scores
     unreadable: bool = False  # whether no answer could be found in that reply
+    plain: Answers | None = field(default=None, compare=False)  # those replies, if they are records
+    answer_field: records.Field = ()  # where in a record its answer is
 
     @classmethod
     def of(cls, spec: Spec, batch_size: int, probe: Answers, classes: tuple[str, ...]) -> "Fit":
@@ -76,18 +78,19 @@ def find_fit(suspect: Classifier, patterns: PatternSet, batch_size: int) -> Fit:
     for spec, size in _forms(suspect, recorded, batch_size):
         plain = _plain(spec, patterns)
         try:
-            answers = suspect.answer(plain, size)
+            answers = suspect.read(given := suspect.replies_to(plain, size))
         except InputRejectedError as error:
             rejections.append(f"Given {spec}: {error}")
             continue
         if suspect.remote and _echoes(answers, plain):
             raise QueryError(f"{suspect.name} sends back what it is sent, so it is no classifier.")
-        return Fit.of(spec, size, answers, patterns.header.classes)
-    what = "images" if isinstance(recorded, InputSpec) else f"table of {recorded}"
+        fit = Fit.of(spec, size, answers, patterns.header.classes)
+        return replace(fit, plain=given) if replies.is_records(given) else fit
+    what = "images" if isinstance(recorded, InputSpec) else f"{len(recorded.columns)} columns"
     why = rejections[0] if rejections else f"Its input has shape {tuple(suspect.shape or ())}."
     raise InputRejectedError(
-        f"{suspect.name} takes the marked model's {what} in no form, so it may be no such "
-        f"classifier. {why}"
+        f"{suspect.name} does not accept the {what} that the marked model takes, so it could not "
+        f"be tested. {why}"
     )
 
 
@@ -146,7 +149,12 @@ def specs(suspect: Classifier, header: Header, fit: Fit) -> list[Spec]:
 
 
 def ask(suspect: Classifier, values: NDArray[Any], spec: Spec, fit: Fit, classes: int) -> Answers:
-    """Return labels or columns of numbers. Large inputs are built and sent a few at a time."""
+    """Return labels or columns of numbers."""
+    return _answers_in(_replies_to(suspect, values, spec, fit), suspect, fit, classes)
+
+
+def _replies_to(suspect: Classifier, values: NDArray[Any], spec: Spec, fit: Fit) -> Answers:
+    """Large inputs are built and sent a few at a time."""
     fixed = suspect.shape[0] if suspect.shape else None
     step = fixed or min(fit.batch_size, max(_VALUES_AT_ONCE // prod(spec.shape), 1))
     parts = []
@@ -154,13 +162,17 @@ def ask(suspect: Classifier, values: NDArray[Any], spec: Spec, fit: Fit, classes
         part = values[start : start + step]
         batch = spec.encode(refit(part, *spec.size) if isinstance(spec, InputSpec) else part)
         try:
-            parts.append(suspect.answer(batch, step))
+            parts.append(suspect.replies_to(batch, step))
         except InputRejectedError:
             # The model's own message may echo its input, and reasons are logged in clear.
             raise InputRejectedError(
                 f"{suspect.name} took the first inputs, then failed on others."
             ) from None
-    if not replies.is_keyed(answers := suspect.joined(parts)):
+    return suspect.joined(parts)
+
+
+def _answers_in(given: Answers, suspect: Classifier, fit: Fit, classes: int) -> Answers:
+    if not replies.is_keyed(answers := suspect.read(given, fit.answer_field)):
         return answers
     if fit.columns:
         return keyed.as_columns(answers, fit.columns)
@@ -180,6 +192,24 @@ class Reading:
 
     def __post_init__(self) -> None:
         self.teller = Teller(self.patterns.header.classes)
+        self.undecided = False  # whether its replies are records in which nothing has varied yet
+        self._replies: list[Answers] = []
+        plain = [] if self.fit.plain is None else replies.records_in(self.fit.plain)
+        self._noisy = records.changing_fields(plain)
+
+    @property
+    def ignored_field(self) -> str | None:
+        """A field of its replies that was not read, though it could hold the answer."""
+        if not any(map(replies.is_records, self._replies)):
+            return None
+        classes = len(self.teller.classes)
+        return records.ignored_field(self._records(), self.fit.answer_field, classes, self._noisy)
+
+    @property
+    def scores(self) -> Answers | None:
+        """All its answers, if each holds several numbers."""
+        several = self.answers and _width(self.answers[0]) > 1
+        return np.concatenate(self.answers) if several else None
 
     @property
     def spare_scores(self) -> Answers | None:
@@ -207,7 +237,34 @@ class Reading:
         return self.constant or len(self.votes) == len(self.patterns.inputs)
 
     def advance(self, count: int = ROUND) -> None:
-        self.record(self._ask(self.patterns.inputs[len(self.votes) :][:count]))
+        inputs = self.patterns.inputs[len(self.votes) :][:count]
+        self._replies.append(_replies_to(self.suspect, inputs, self.spec, self.fit))
+        unread = self._replies[-1:]
+        if self.undecided or (not self.answers and replies.is_records(unread[0])):
+            self._choose_field()
+            unread = self._replies
+        for each in unread:
+            self.record(_answers_in(each, self.suspect, self.fit, len(self.teller.classes)))
+
+    def _records(self) -> list[Any]:
+        return [record for each in self._replies for record in replies.records_in(each)]
+
+    def _choose_field(self) -> None:
+        """Begin the votes again. Once a field has varied, the choice stays."""
+        classes, plain = self.teller.classes, self.fit.plain
+        self.suspect.read(self._replies[-1])  # It refuses replies that are no classifier's.
+        found = records.answer_field(
+            self._records(),
+            len(classes),
+            lambda name: self.teller.class_of(name) is not None,
+            self._noisy,
+        )
+        self.undecided = found is None
+        self.teller, self.votes, self.answers = Teller(classes), self.votes[:0], []
+        if found:
+            probe = self.suspect.read(self._replies[0] if plain is None else plain, found)
+            fit = Fit.of(self.fit.spec, self.fit.batch_size, probe, classes)
+            self.fit = replace(fit, plain=plain, answer_field=found)
 
     def record(self, answers: Answers) -> None:
         width = _width(self.answers[0]) if self.answers else self.fit.outputs
@@ -216,8 +273,8 @@ class Reading:
         if _width(answers) != width:  # A refusal often has another form than an answer.
             answers = np.full((len(answers), width), np.nan)
         self.answers.append(answers)
-        if 1 < width < len(self.teller.classes) and _lead_with_labels(answers):
-            answers = answers[:, :1]
+        if (column := _label_column(answers, len(self.teller.classes))) is not None:
+            answers = answers[:, [column]]
         votes = self.teller.votes(answers)
         if _width(answers) > 1:  # Equal scores choose no class.
             votes[(answers == answers[:, :1]).all(1)] = NO_VOTE
@@ -240,7 +297,20 @@ def _width(answers: Answers) -> int:
     return answers.shape[1] if answers.ndim == 2 else 1
 
 
-def _lead_with_labels(answers: Answers) -> bool:
-    """Tell a class's number and its confidence, or a ranking of classes, from too few scores."""
-    whole = np.isfinite(answers[:, 0]).all() and (answers[:, 0] % 1 == 0).all()
-    return bool(whole and answers.min() >= 0 and not np.allclose(answers.sum(1), 1))
+def _label_column(answers: Answers, classes: int) -> int | None:
+    """Find a class's number beside its confidence, or the first of a ranking, among few scores."""
+    width = _width(answers)
+    if not 1 < width < max(classes, 3) or not np.isfinite(answers).all():
+        return None
+    if answers.min() < 0 or np.allclose(answers.sum(1), 1):
+        return None
+    whole = (answers % 1 == 0).all(0)
+    if classes == 2:  # Two scores are as many as the classes, so more must speak for a pair.
+        whole &= (answers.max(0) <= 1) & (answers.min(0)[::-1] >= 0.5)
+    first, second = answers[:, 0], answers[:, 1]
+    if width == 2 and whole[1] and first.min() > 0:
+        # A confidence is a whole number too where it is a percentage, or always full.
+        confident = first.min() >= classes > second.max() or np.ptp(first) == 0
+        if not whole[0] or (confident and np.ptp(second) > 0):
+            return 1
+    return 0 if whole[0] else None

@@ -37,6 +37,11 @@ def doubt_about(trials: Sequence[VoteTrial], rule: Rule) -> str | None:
             f"It refused {refusals} of the {sum(each.asked for each in trials)} patterns that it "
             "was shown, or answered them in a form that cannot be read. A copy could do that."
         )
+    if ignored := next(filter(None, (each.ignored_field for each in readings)), None):
+        return (
+            f"The field {ignored[:60]!r} of its replies varies and was not read, so it may hold "
+            "the real answer. For an endpoint, give the path to its answers as --answer."
+        )
     named = [each for each in trials if each.reading.teller.own_names]
     if any(each.teller.unreadable for each in readings) or (named and classes > MOST_RENAMED):
         return f"Its answers are not the class names or numbers of {name}."

@@ -4,7 +4,7 @@ A pairing may be chosen by the test bits, in any way. Its bound is then multipli
 pairings that could have been chosen, which is its cost.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb, log10, perm
 
 import numpy as np
@@ -21,6 +21,8 @@ MOST_RENAMED = 30
 
 # Two classes share their two counts between both orders, and the renamings of three or more names.
 _EACH_ORDER, _MORE_NAMES = 0.98, 0.04
+# Scores share their second count between another order and both pairings of the lowest score.
+_OTHER_ORDER, _LOWEST_WINS = 0.9, 0.05
 _MOST_SPENT = 0.6  # of the evidence that all the patterns hold, on choosing among spare outputs
 
 Votes = NDArray[np.int64]
@@ -64,6 +66,29 @@ def of_votes(votes: Votes, labels: Votes, classes: int) -> list[Pairing]:
     if classes > MOST_RENAMED or not len(given):
         return [as_they_are]
     return [as_they_are, *_renamed(votes, labels, classes)]
+
+
+def of_scores(
+    scores: Values, votes: Votes, labels: Votes, classes: int, patterns: int
+) -> list[Pairing]:
+    """Let the highest score win, and then the lowest, as among distances or losses."""
+
+    def paired(values: Values, chosen: Votes) -> list[Pairing]:
+        if values.shape[1] == classes:
+            return of_votes(chosen, labels, classes)
+        return of_spare_outputs(values, chosen, labels, classes, patterns)
+
+    def sharing(found: list[Pairing], share: float) -> list[Pairing]:
+        return [replace(each, cost=each.cost - log10(share)) for each in found]
+
+    negated = np.where(np.isneginf(scores), scores, -scores)  # A class left out never wins.
+    lowest = np.where(votes == NO_VOTE, NO_VOTE, negated[:, :classes].argmax(1))
+    first, *reordered = paired(scores, votes)
+    return [
+        first,
+        *sharing(reordered, _OTHER_ORDER),
+        *sharing(paired(negated, lowest), _LOWEST_WINS),
+    ]
 
 
 def commonest_own_name(votes: Votes, classes: int) -> NDArray[np.bool_]:

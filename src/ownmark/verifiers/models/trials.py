@@ -46,6 +46,8 @@ class VoteTrial:
             self.reading.advance()
         else:
             self.reading.advance(len(self.labels[0]) if self.asked else reader.PATIENCE)
+        if self.reading.undecided and not self.reading.finished:
+            return  # These votes may yet be read from another field.
         if self.sequential or (self.reading.finished and not self.reading.constant):
             self.bounds = self.history([self.asked])[:, -1]
 
@@ -72,9 +74,10 @@ class VoteTrial:
     def pairings(self) -> list[Pairing]:
         votes, classes = self.reading.votes, len(self.target.header.classes)
         labels = self.labels[:, : len(votes)]
-        if (scores := self.reading.spare_scores) is None:
+        scores = self.reading.scores
+        if scores is None or scores.shape[1] < classes or scores.shape[1] == 2:
             return pairings.of_votes(votes, labels, classes)
-        return pairings.of_spare_outputs(scores, votes, labels, classes, self.labels.shape[1])
+        return pairings.of_scores(scores, votes, labels, classes, self.labels.shape[1])
 
     def transcript(self) -> bytes:
         stated = {
