@@ -28,7 +28,7 @@ from ownmark import audit
 from ownmark.errors import DataError, ModelError, RefusedError, UnsafeModelError, UsageError
 from ownmark.media.models import sklearn_parts
 from ownmark.platform.home import Home
-from ownmark.registry import versions
+from ownmark.registry import signatures
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -234,7 +234,7 @@ def test_a_registered_table_model_is_served_and_guarded(vault, tmp_path):
     folder = (
         mlflow.MlflowClient(*[vault.tracking_uri] * 2).get_model_version("churn-acme", 1).source
     )
-    assert versions.might_fit(
+    assert signatures.might_fit(
         Path(folder.removeprefix("file://")), Home(vault.path, None, None).ledger()
     )
     with programs.serve_model(folder, tmp_path) as url:

@@ -10,12 +10,13 @@ from mlflow.entities.model_registry import ModelVersion
 from ownmark.errors import ModelError, PolicyError, QueryError, cause
 from ownmark.media.classifier import DEFAULT_BATCH_SIZE
 from ownmark.media.files import sha256_of, sweep_scratch
+from ownmark.media.inputs import TableSpec
 from ownmark.media.models.files import ModelFile
 from ownmark.platform.home import Home
 from ownmark.platform.runner_pool import FAILED, Message, Runner
 from ownmark.platform.verifying import Inquiry, has_copies
 from ownmark.platform.verifying.models import ModelOptions, question, reported
-from ownmark.registry import attestations, models, versions
+from ownmark.registry import attestations, models, signatures, versions
 from ownmark.registry.attestations import Attestation
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.policy import Policy
@@ -25,6 +26,7 @@ from ownmark.significance import DEFAULT_ALPHA
 from ownmark.verifiers import suspects
 from ownmark.verifiers.findings import Finding, Verdict
 from ownmark.verifiers.models.examining import Examination
+from ownmark.verifiers.models.targets import load_targets
 
 _VERSION_TAG = "ownmark.version"
 _HELD_TO_SIGNATURE = ("pyfunc", "mlflow.sklearn")
@@ -36,11 +38,10 @@ def check(home: Home, ledger: Ledger, policy: Policy, version: ModelVersion) -> 
     uri, store = models.uri_of(version), home.store
     with versions.fetched(store, version, policy) as path:
         run_id = _run_for(home, version)
-        finding = _finding(
-            home.logging_into(run_id), ledger, policy.trusts(version.name), path, uri
-        )
+        fits, trust = _might_fit(home, ledger, path), policy.trusts(version.name)
+        finding = _finding(home.logging_into(run_id), ledger, trust, path, uri, fits)
     store.end(run_id)
-    return _attest(home, ledger, policy, version, finding, run_id)
+    return _attest(home, ledger, policy, version, finding, run_id, fits)
 
 
 def attempt(home: Home, name: str, number: str) -> Message:
@@ -66,7 +67,13 @@ def give_up(home: Home, policy: Policy, version: ModelVersion, reason: str) -> N
 
 
 def _attest(
-    home: Home, ledger: Ledger, policy: Policy, version: ModelVersion, finding: Finding, run_id: str
+    home: Home,
+    ledger: Ledger,
+    policy: Policy,
+    version: ModelVersion,
+    finding: Finding,
+    run_id: str,
+    fits: bool = True,
 ) -> Attestation:
     attestation = Attestation(
         version=attestations.identity(version),
@@ -77,6 +84,7 @@ def _attest(
         run_id=run_id,
         to_mark=policy.marking_of(version.name) is not None,
         other_keys=finding.verdict is Verdict.INCONCLUSIVE and bool(ledger.other_keys()),
+        other_inputs=not fits,
     )
     recipients = ", ".join(dict.fromkeys(match.recipient for match in finding.matches))
     shown = {"finding": run_id, "recipient": recipients, "verdict": attestation.verdict}
@@ -85,15 +93,21 @@ def _attest(
     return attestation
 
 
-def _finding(home: Home, ledger: Ledger, trust: bool, path: Path, uri: str) -> Finding:
+def _might_fit(home: Home, ledger: Ledger, path: Path) -> bool:
+    """Unlike the gate, the worker holds the key, and so knows the marked columns' names."""
+    if not signatures.might_fit(path, ledger):
+        return False
+    specs = (each.header.spec for each in load_targets(home.key(), ledger))
+    return signatures.might_fit(path, ledger, {s for s in specs if isinstance(s, TableSpec)})
+
+
+def _finding(home: Home, ledger: Ledger, trust: bool, path: Path, uri: str, fits: bool) -> Finding:
     loading = suspects.Loading(trust, None, True, [home.path])
     untested, digest = Finding(uri, Verdict.NO_MATCH, DEFAULT_ALPHA), sha256_of(path)
     try:
         if not has_copies(ledger, "model", None):
             untested = untested.noted("No model has been marked, so it can derive from none.")
-        elif ModelFile.inspect(path, uri).form in _HELD_TO_SIGNATURE and not versions.might_fit(
-            path, ledger
-        ):
+        elif ModelFile.inspect(path, uri).form in _HELD_TO_SIGNATURE and not fits:
             # MLflow holds such a model to its signature. A graph or a network runs without one.
             untested = untested.doubted("Its signature fits no marked model, so it was not loaded.")
         else:

@@ -28,6 +28,7 @@ class Attestation(BaseModel, frozen=True):
     run_id: str
     to_mark: bool  # whether the policy asked for copies of it, when it was checked
     other_keys: bool = False  # whether it was left inconclusive while other keys had copies
+    other_inputs: bool = False  # whether its signature fits no marked model
 
     def signed(self, key: Key) -> str:
         body = self.model_dump_json().encode()

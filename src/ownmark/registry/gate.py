@@ -11,7 +11,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from ownmark.errors import LedgerError, ModelError, PolicyError
 from ownmark.media.files import sha256_of
-from ownmark.registry import attestations, models, versions
+from ownmark.registry import attestations, models, signatures, versions
 from ownmark.registry.ledger import Ledger
 from ownmark.registry.other_keys import other_keys_reason
 from ownmark.registry.policy import FILE, Policy, matches
@@ -57,7 +57,7 @@ class Gate:
         try:
             with versions.fetched(self._store, version, self._policy) as path:
                 return self.judge(
-                    version, name, sha256_of(path), versions.might_fit(path, self._ledger)
+                    version, name, sha256_of(path), signatures.might_fit(path, self._ledger)
                 )
         except (ModelError, PolicyError) as error:
             return self.judge(version, name, unreadable=str(error))
@@ -120,7 +120,7 @@ class Gate:
             )
         if not self._issues:
             return decision("pass", "No model has been marked, so it can derive from none.")
-        if not fits:
+        if not fits or (seen and seen.other_inputs):
             return decision("pass", "Its signature fits no marked model.")
         if matches(name, self._policy.gate.allow_unchecked):
             return decision("pass", f"{FILE} allows it unchecked.")

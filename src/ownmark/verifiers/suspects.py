@@ -31,6 +31,7 @@ class Suspect:
     classifier: Classifier
     sha256: str | None = None
     reused: Callable[[], int] = lambda: 0  # answers so far that came from an unfinished run
+    unread: tuple[str, ...] = ()  # the other model files in its folder
 
 
 def describe(thing: Any) -> str:
@@ -101,7 +102,7 @@ def from_file(
     confined = loading.sandbox and not loading.factory and not sandboxes.unavailable()
     if loading.trust or (safe and not confined):
         with file.as_suspect(loading.factory) as classifier:
-            yield Suspect(classifier, digest)
+            yield Suspect(classifier, digest, unread=file.unread)
     elif known(digest):
         # Load a private copy, so that the bytes which were checked are the bytes which run.
         with TemporaryDirectory() as scratch:
@@ -112,10 +113,10 @@ def from_file(
                 raise ModelError(f"{name} cannot be read: {cause(error)}") from error
             if sha256_of(private) != digest:
                 raise UnsafeModelError(f"{name} changed while it was being read.")
-            yield Suspect(ModelFile.inspect(private, name).classifier(), digest)
+            yield Suspect(ModelFile.inspect(private, name).classifier(), digest, unread=file.unread)
     elif confined:
         with sandboxes.loaded(path, name, loading.hidden) as classifier:
-            yield Suspect(classifier, digest)
+            yield Suspect(classifier, digest, unread=file.unread)
     else:
         why = f"{name} is {file.danger}, so loading it could run its author's code"
         raise UnsafeModelError(

@@ -16,7 +16,7 @@ from ownmark.errors import ModelError, OwnmarkError, cause, require
 from ownmark.media.classifier import Classifier
 from ownmark.media.inputs import Batch, is_frame
 from ownmark.media.limited import calls
-from ownmark.media.models import live
+from ownmark.media.models import live, other_files
 from ownmark.media.models.base import Model
 from ownmark.media.models.limits import bounded, limits_for
 
@@ -69,6 +69,7 @@ class ModelFile:
     name: str
     form: str
     classes: tuple[str, ...] | None = None
+    unread: tuple[str, ...] = ()  # the other model files in its folder
 
     @classmethod
     def inspect(cls, path: Path, name: str) -> "ModelFile":
@@ -212,8 +213,12 @@ def _inspect_folder(path: Path, name: str) -> ModelFile:
             f"{name} is a folder with no {MANIFEST} file, nor {_HUB_CONFIG} and weights, so it is "
             "neither an MLflow model nor a Hugging Face one."
         )
+
+    def beside(own: list[Path]) -> tuple[str, ...]:
+        return other_files.other_model_files(path, own, SUFFIXES)
+
     if not (path / MANIFEST).exists():
-        return ModelFile(path, name, "hub")
+        return ModelFile(path, name, "hub", None, beside(other_files.files_of_hub_model(path)))
     try:
         # A few lines of YAML can refer to each other until they fill any memory.
         text, limits = (path / MANIFEST).read_bytes(), limits_for(path / MANIFEST)
@@ -225,9 +230,13 @@ def _inspect_folder(path: Path, name: str) -> ModelFile:
         if "onnx" in flavors:
             # The graph is read directly, so code that the folder brings along never runs.
             graph = (path / flavors["onnx"]["data"]).resolve()
-            graph.relative_to(path.resolve())
-            return ModelFile(graph, name, "onnx", classes)
-        native = (f"mlflow.{each}" for each in flavors if f"mlflow.{each}" in _RUNS_CODE)
-        return ModelFile(path, name, next(native, "pyfunc"), classes)
+            own = [path / graph.relative_to(path.resolve())]
+            return ModelFile(graph, name, "onnx", classes, beside(own))
+        native = next((each for each in flavors if f"mlflow.{each}" in _RUNS_CODE), None)
+        loaded = [flavors[native]] if native else flavors.values()
+        own = [file for each in loaded for file in other_files.files_of_flavor(path, each or {})]
+        return ModelFile(
+            path, name, f"mlflow.{native}" if native else "pyfunc", classes, beside(own)
+        )
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{name} has a corrupt {MANIFEST} file: {cause(error)}") from error

@@ -11,7 +11,7 @@ from ownmark.platform.verifying import Inquiry, logged, require_copies
 from ownmark.registry.ledger import Ledger
 from ownmark.verifiers import suspects
 from ownmark.verifiers.derivations import later_copies
-from ownmark.verifiers.findings import Finding
+from ownmark.verifiers.findings import Finding, Tested, Verdict
 from ownmark.verifiers.models.examining import Examination, examine, with_tested
 from ownmark.verifiers.models.questioning import Questions, images_from
 from ownmark.verifiers.models.targets import load_targets, with_later_targets
@@ -19,6 +19,8 @@ from ownmark.verifiers.suspects import Loading, Suspect
 
 if TYPE_CHECKING:
     from ownmark.datasets.stated import Data
+
+_MOST_LISTED = 100
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def question(
     if count := suspect.reused():
         note = f"{count} of its answers were kept from a run that was cut short."
         examination = replace(examination, finding=examination.finding.noted(note))
-    return reported(home, ledger, examination, suspect.sha256, inquiry.name)
+    return reported(home, ledger, examination, suspect.sha256, inquiry.name, suspect.unread)
 
 
 def reported(
@@ -72,9 +74,25 @@ def reported(
     examination: Examination,
     digest: str | None,
     name: str | None = None,
+    unread: tuple[str, ...] = (),
 ) -> Finding:
     finding = with_tested(replace(examination.finding, sha256=digest), bool(examination.trials))
+    finding = _with_unread(finding, unread) if unread else finding
     case = {"transcripts": examination.transcripts}
     return logged(
         home, ledger, finding, lambda each: render(each, ledger, examination), case, name=name
+    )
+
+
+def _with_unread(finding: Finding, files: tuple[str, ...]) -> Finding:
+    """List the other model files of the suspect's folder, of which any could be a copy."""
+    doubt = "It is another model file in the folder, and was not read."
+    listed = (Tested(each, doubt=doubt) for each in files[:_MOST_LISTED])
+    finding = replace(finding, tested=(*finding.tested, *listed))
+    if finding.verdict is not Verdict.NO_MATCH:
+        return finding
+    more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+    return finding.doubted(
+        f"Its own model matches no copy, but other model files in its folder were not read: "
+        f"{files[0]}{more}. Verify each by itself, or take them out of the folder."
     )
