@@ -29,6 +29,10 @@ REPLIES = {
     "alone in a list": lambda p: [{"status": kind(p), "confidence": p.max()}],
     "with a request id": lambda p: {"id": next(SERIAL), "status": kind(p), "score": p.max()},
     "name and number": lambda p: {"id": p.argmax(), "message": kind(p), "score": p.max()},
+    "a number and each score": lambda p: {
+        "predict": p.argmax(),
+        **{f"p{n}": s for n, s in enumerate(p)},
+    },
     "names with values": lambda p: [{"name": f"kind {n}", "value": s} for n, s in enumerate(p)],
     "scores as text": lambda p: [{"label": n, "score": f"{s:.3f}"} for n, s in enumerate(p)],
     "a confidence, then a number": lambda p: [p.max(), p.argmax()],

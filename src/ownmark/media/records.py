@@ -68,8 +68,9 @@ def ignored_field(
     scored = {name for row in rows if isinstance(row, dict) for name in row}
     for field, choices in _varying(_choices(records, classes), noisy).items():
         pairs = {pair for pair in zip(answers, choices, strict=True) if pair[1] is not None}
-        if field != read and field[-1] not in scored and len(pairs) > len(dict(pairs)):
-            return ".".join(key for key in field if key != _SCORES) or "of scores"
+        keys = {choice for _, choice in pairs} if field[-1] == _SCORES else {field[-1]}
+        if field != read and not keys <= scored and len(pairs) > len(dict(pairs)):
+            return ".".join(key for key in field if key != _SCORES) or "scores"
     return None
 
 
