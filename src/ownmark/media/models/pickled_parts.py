@@ -12,7 +12,7 @@ import cloudpickle
 import numpy as np
 import torch
 
-from ownmark.media.models.source_paths import is_path
+from ownmark.media.models.source_paths import is_code_file, is_path
 
 _MOST_AXES = 5
 _NOT_OPENED = (CodeType, ModuleType, weakref.ref, torch.ScriptObject, torch.ScriptModule)
@@ -34,7 +34,7 @@ class PickledParts:
                 self.classes.append(part)
             elif id(part) in skipped or isinstance(part, _NOT_OPENED):
                 pass
-            elif is_path(part):
+            elif is_path(part) and not is_code_file(part):
                 self.paths[len(self._held)] = part
             elif (array := _as_array(part)) is not None:
                 self.arrays[len(self._held)] = array

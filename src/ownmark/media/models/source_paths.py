@@ -26,6 +26,11 @@ def is_path(part: Any) -> bool:
     return rooted or absolute or bool(_HOME_OR_WINDOWS.search(text))
 
 
+def is_code_file(part: Any) -> bool:
+    """Every function names one, and `strip_archive` takes its folder off."""
+    return isinstance(part, str) and part.startswith("/") and part.endswith(".py")
+
+
 def strip_archive(path: Path) -> None:
     """Rewrite a file of torch's: an exported program, TorchScript or a pickled module."""
     stripped = path.with_name(f"{path.name}.stripped")
@@ -60,10 +65,9 @@ def _with_bare_names(pickled: bytes) -> bytes:
     """
     parts, done = [], 0
     for opcode, text, start in pickletools.genops(pickled):
-        is_code_file = str(text).startswith("/") and str(text).endswith(".py")
-        if opcode.name == "BINUNICODE" and (is_code_file or is_path(text)):
+        if opcode.name == "BINUNICODE" and (is_code_file(text) or is_path(text)):
             assert isinstance(text, str) and start is not None
-            name = PurePath(text).name.encode() if is_code_file else b""
+            name = PurePath(text).name.encode() if is_code_file(text) else b""
             parts += [pickled[done:start], pickle.BINUNICODE, len(name).to_bytes(4, "little"), name]
             done = start + 5 + len(text.encode())
     return b"".join([*parts, pickled[done:]])

@@ -136,13 +136,15 @@ class _Stripper:
 
 def _attributes(root: nn.Module) -> Iterator[tuple[str, nn.Module, str, Any]]:
     """Each plain attribute's dotted name, its module, its own name and its value."""
+    graphs = (each for each in root.modules() if isinstance(each, torch.fx.GraphModule))
+    generated = {id(each) for graph in graphs for each in graph.modules()}
     for path, module in root.named_modules():
         held: dict[str, Any] = vars(module)
         if isinstance(module, torch.jit.ScriptModule):
             members = torch._C._jit_debug_module_iterators(module._c)  # type: ignore[attr-defined]
             registered = {*dict(members["named_parameters"]), *dict(members["named_buffers"])}
             held = {n: v for n, v in members["named_attributes"] if n not in registered}
-        elif isinstance(module, torch.fx.GraphModule):  # The rest describes its graph.
+        elif id(module) in generated:  # The rest is its graph, and the guards that torch wrote.
             held = {n: v for n, v in held.items() if isinstance(v, Tensor)}
         for attribute, value in list(held.items()):
             empty = isinstance(value, dict | set) and not value
