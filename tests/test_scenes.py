@@ -273,7 +273,7 @@ def test_a_suspect_makes_gdal_open_no_other_file(vault, sold, tmp_path):
         bands(),
         lambda scene: scene.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=str(pipes[-1])),
     )
-    plain = save_scene(tmp_path / "s.tif", bands())
+    plain = save_scene(tmp_path / "s.tif", bands(9))
     source = f"<SimpleSource><SourceFilename>{pipes[-1]}</SourceFilename></SimpleSource>"
     virtual = f'<VRTDataset rasterXSize="600" rasterYSize="600"><VRTRasterBand>{source}'
     (tmp_path / "virtual.tif").write_text(f"{virtual}</VRTRasterBand></VRTDataset>")

@@ -25,8 +25,14 @@ def tracking_uri(tmp_path_factory):
         yield address
 
 
-def test_the_whole_path_and_the_copy_served_over_http(tracking_uri, digit_folder, tmp_path):
-    vault = Vault.open(tmp_path / "vault", tracking_uri=tracking_uri)
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """There is one key for the server, since a vault clears nothing beside another key's copies."""
+    return tmp_path_factory.mktemp("home") / "vault"
+
+
+def test_the_whole_path_and_the_copy_served_over_http(tracking_uri, home, digit_folder, tmp_path):
+    vault = Vault.open(home, tracking_uri=tracking_uri)
     vault.train("cxr", data=digit_folder, arch="paper", size=16, epochs=8)
     client = mlflow.MlflowClient(tracking_uri, tracking_uri)
     client.set_registered_model_alias("cxr", "champion", "1")
@@ -47,7 +53,7 @@ def test_the_whole_path_and_the_copy_served_over_http(tracking_uri, digit_folder
 
 
 def test_project_entry_points_log_into_the_run_that_mlflow_made(
-    tracking_uri, digit_folder, tmp_path
+    tracking_uri, home, digit_folder, tmp_path
 ):
     client = mlflow.MlflowClient(tracking_uri)
     experiment = client.create_experiment("project")
@@ -55,7 +61,7 @@ def test_project_entry_points_log_into_the_run_that_mlflow_made(
     def project(entry, **parameters):
         options = [f"-P{name}={value}" for name, value in parameters.items()]
         command = ["run", PROJECT, "-e", entry, "--env-manager", "local", *options]
-        variables = {"OWNMARK_HOME": tmp_path / "vault", "MLFLOW_TRACKING_URI": tracking_uri}
+        variables = {"OWNMARK_HOME": home, "MLFLOW_TRACKING_URI": tracking_uri}
         command += ["--experiment-id", experiment]
         done = programs.run(sys.executable, "-m", "mlflow", *command, cwd=tmp_path, **variables)
         return client.search_runs([experiment], order_by=["start_time DESC"])[0], done

@@ -79,7 +79,7 @@ def stress_document(
     if examination.finding.matches:
         reading = max(examination.readings, key=lambda each: len(each.slots))
         with pages_of(content, label, password) as pages:
-            page = pages.picture(reading.picture, captures.DPI)[0]
+            page = pages.picture(reading.picture, captures.DPI, uncropped=True)[0]
         places = reading.matrices[:, 2] * page.shape[1] / reading.size[0]
         parts = {"page": page, f"{_PARAGRAPH} glyphs": captures.around(page, places, _PARAGRAPH)}
     every = {f"{part}, {way}": (part, way) for part in parts for way in captures.STANDARD}
