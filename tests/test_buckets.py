@@ -51,7 +51,8 @@ def test_from_a_bucket_to_a_bucket_and_again(store, vault, tmp_path):
     store.pipe("shop/out/b/memo.pdf", b"somebody's")
     with pytest.raises(IncompleteError, match="already exists"):
         vault.mark("s3://shop/in", **options)
-    assert store.cat("shop/out/b/memo.pdf") == b"somebody's" and len(vault.list()) == 8
+    assert store.cat("shop/out/b/memo.pdf") == b"somebody's"
+    assert len({copy.copy for copy in vault.list()}) == 8
 
 
 def test_one_object_with_its_evidence(store, vault, tmp_path):
