@@ -24,6 +24,6 @@ if __name__ == "__main__":
             PICTURES / "mark.jpg", quality=88
         )
         Image.fromarray(edits.crop(edits.rotate(marked, 25), 0.6)).save("leak.jpg", quality=85)
-        report = vault.verify("leak.jpg").report
+        report = vault.verify("leak.jpg").owner_report
         shot = f"--screenshot={PICTURES / 'report.png'}", "--window-size=780,1000"
         browser(vault.path / "profile", *shot, f"file://{report}")

@@ -30,13 +30,13 @@ def main():
     for (name, source), (_, other) in zip(photos, photos[1:] + photos[:1], strict=True):
         file = agency.saved(f"{name}.png", source)
         (copy,) = stranger.mark(file, "buyer", out=stranger.path / "{file}")
-        marked = pixels_of(agency.mark(file).output)
+        marked = pixels_of((ours := agency.mark(file)).output)
         theirs.append(agency.find(pixels_of(copy.output)))
         moved = other + (marked.astype(float) - source)
         forged.append(agency.find(np.rint(moved).clip(0, 255).astype(np.uint8)))
         scores = next(reading.readings(Grey.of(marked), target.template)).chips.test
-        draws, bits = target.draws("ring")
-        bounds += list(score_bound(bits[[d.recipient != "buyer" for d in draws]], scores))
+        copies, bits = target.rosters["ring"].copies(np.arange(len(target.rosters["ring"])))
+        bounds += list(score_bound(bits[[each != ours.copy for each in copies]], scores))
     tally("copies under another key", theirs)
     tally("a mark moved whole onto another photo", forged)
     report(

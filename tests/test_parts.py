@@ -111,6 +111,9 @@ def test_a_page_and_a_photo_in_one_pdf_each_stand_alone(office, board, tmp_path)
     report = Path(finding.report).read_text()
     for claim in ("minutes issued to bob (page", f"proof.png issued to acme ({picture.part}; "):
         assert claim in finding.headline and claim in report
+    private = Path(finding.owner_report).read_text()
+    assert "Where it is on page" in private and "with the marked picture outlined" in private
+    assert "data:image" not in report
     assert Finding.from_dict(json.loads(json.dumps(finding.to_dict()))) == finding
     finding.save(tmp_path / "case.zip")
     result = audit(tmp_path / "case.zip", password="pw")

@@ -29,16 +29,13 @@ _GRADES = (
 )
 
 
-def in_clear(finding: Finding, shelf: Shelf, examination: Examination) -> str:
-    return _report(finding, shelf, examination, private=False)
+def render(
+    finding: Finding, shelf: Shelf, examination: Examination, private: bool, figures: dict[str, Any]
+) -> str:
+    """Each match gets a section, with its own page against its own copy.
 
-
-def for_owner(finding: Finding, shelf: Shelf, examination: Examination) -> str:
-    return _report(finding, shelf, examination, private=True)
-
-
-def _report(finding: Finding, shelf: Shelf, examination: Examination, private: bool) -> str:
-    """Each match gets a section, with its own page against its own copy."""
+    `figures` has the parts of the same suspect that hold a picture's copy.
+    """
     hits = {hit.draw.copy_id: hit for hit in reversed(examination.hits)}
     sections = [
         {
@@ -59,6 +56,7 @@ def _report(finding: Finding, shelf: Shelf, examination: Examination, private: b
         sections=sections,
         unmatched=_shown(shelf, found, None) if private and found and not sections else None,
         private=private,
+        figures=figures if private else {},
         has_page=bool(found),
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from ownmark.media.brightness import Grey, Picture, Plane, reduced, whole
 from ownmark.platform.reports import inline, page
 from ownmark.platform.reports.detection import plots
+from ownmark.schemes import schemes_of
 from ownmark.schemes.ring import views
 from ownmark.schemes.ring.search import Spectrum
 from ownmark.schemes.ring.template import RADIUS
@@ -26,10 +27,15 @@ def render(
     finding: Finding, ledger: "Ledger", parts: dict[str, dict[str, Any]], private: bool
 ) -> str:
     """`parts` has what `shown` gave for some parts of the suspect."""
-    matched = {each.part: parts[each.part] for each in finding.matches if each.part in parts}
-    figures = matched or dict(list(parts.items())[:1])
+    figures = matched(finding, parts) or dict(list(parts.items())[:1])
     main = next(iter(figures.values()), None)
     return page("image", finding, ledger, main=main, figures=figures if private else {})
+
+
+def matched(finding: Finding, parts: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Return those of the parts that hold a picture's copy."""
+    pictured = (each.part for each in finding.matches if each.scheme in schemes_of("image"))
+    return {part: parts[part] for part in pictured if part in parts}
 
 
 def shown(examination: Examination, picture: Picture) -> dict[str, Any]:

@@ -76,11 +76,12 @@ class VerifyContext:
 
         def render(final: Finding, private: bool = False) -> str:
             shown = {part.name: part.shown for part in scan.pictures if part.shown}
-            if text and self.shelf and (final.scheme == "font" or not shown):
+            schemes = {final.scheme, *(each.scheme for each in final.matches)}
+            if text and self.shelf and ("font" in schemes or not shown):
                 from ownmark.platform.reports import documents as reports
 
-                write = reports.for_owner if private and text.readings else reports.in_clear
-                return write(final, self.shelf, text)
+                figures = image_reports.matched(final, shown)
+                return reports.render(final, self.shelf, text, private, figures)
             return image_reports.render(final, self.ledger, shown, private)
 
         pictured = any(each.shown for each in scan.pictures) or bool(text and text.readings)
