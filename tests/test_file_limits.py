@@ -110,10 +110,11 @@ def test_a_picture_bomb_is_neither_verified_nor_marked(studio, tmp_path, name, s
 
 def test_a_deep_picture_needs_little_memory_beyond_its_brightness():
     pixels = np.zeros((6000, 6000, 4), np.uint16)
-    pixels[:, 3000:] = 65535
+    pixels[:, 3000:, 3] = pixels[3000:, :, :3] = 65535
     tracemalloc.start()
     try:
         values, peak = Grey.of(pixels).values, tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert values[::599, ::599] == pytest.approx(255) and peak < 2.5 * values.nbytes
+    corners = values[::5999, ::5999].ravel()
+    assert corners == pytest.approx([255, 0, 255, 255], abs=0.01) and peak < 2.5 * values.nbytes

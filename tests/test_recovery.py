@@ -315,7 +315,7 @@ def test_an_index_that_disagrees_with_the_ledger_fails_doctor(own, leak, tmp_pat
     ],
 )
 def test_damaged_test_bits_in_the_index_are_derived_again(own, tmp_path, monkeypatch, harm):
-    monkeypatch.setattr("ownmark.verifiers.rosters._STRETCH", 1)
+    monkeypatch.setattr("ownmark.registry.summaries._STRETCH", 1)
     source = pictures.save(tmp_path / "other.png", pictures.photo(5))
     own.mark(source, "dan", out=tmp_path / "dan.png")
 

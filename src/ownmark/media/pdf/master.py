@@ -171,4 +171,6 @@ def _save(pdf: Pdf, file: Path | io.BytesIO) -> None:
         pdf.save(file, encryption=True, fix_metadata_version=False)
     else:
         as_it_is = pikepdf.StreamDecodeLevel.none
-        pdf.save(file, stream_decode_level=as_it_is, fix_metadata_version=False)
+        pdf.save(
+            file, stream_decode_level=as_it_is, fix_metadata_version=False, deterministic_id=True
+        )

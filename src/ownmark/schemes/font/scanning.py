@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ class _Scanner:
         view = best.searched or best.window.whole
         if not best.searched and self._read(view):
             return
-        others = _undistorted(best.window)
+        others = chain(_undistorted(best.window), _inverted(view, best.window))
         if not any(self._read(each.whole) for each in filter(self._shows_a_page, others)):
             self._set_aside(view, best.merit)
 
@@ -148,9 +149,9 @@ def _undistorted(window: View) -> Iterator[View]:
     if window.unread.sum() < _LEAST_TEXT:
         return
     merit, mirrored = _merit(window), window.mirrored
-    if _merit(mirrored) > merit - _TIE:
-        yield mirrored
-        yield replace(mirrored, degrees=mirrored.degrees + 180)
+    # Which way up it is changes the clarity more than a mirror does, so the margin is wide.
+    both = mirrored, replace(mirrored, degrees=mirrored.degrees + 180)
+    yield from (each for each in both if _merit(each) > merit - _HOPELESS)
     if merit < _SHARP:
         for each in window.stretched():
             if _merit(each) > merit + _TIE:
@@ -176,15 +177,29 @@ def _lines_through(view: View, chosen: NDArray[np.bool_]) -> Plane:
     return cutting.sampled(view.ink, *np.broadcast_arrays(x, y))
 
 
+def _inverted(view: View, window: View) -> Iterator[View]:
+    """Yield a window, turned over, on the least clear text, which is where any inverted is."""
+    new, clarity = _nearby_clarity(view)
+    if len(new):
+        dullest = view.in_picture(view.cuts.centres[new[[clarity.argmin()]]])[0]
+        yield replace(window, degrees=window.degrees + 180, around=dullest)
+
+
 def _may_be_inverted(view: View) -> NDArray[np.bool_]:
-    """Return the cuts of a large part that is a little less clear, as inverted text is."""
-    new = np.flatnonzero(view.unread)
-    duller = np.zeros(len(view.cuts), bool)
-    if len(new) > 2 * _NEIGHBOURHOOD:
-        centres = view.cuts.centres[new]
-        clarity = view.clarity[new][KDTree(centres).query(centres, _NEIGHBOURHOOD)[1]].mean(1)
+    """Return the cuts of a large part that is a little less clear."""
+    (new, clarity), duller = _nearby_clarity(view), np.zeros(len(view.cuts), bool)
+    if len(new):
         duller[new] = clarity < np.percentile(clarity, 75) - 0.025
     return np.asarray(duller & (duller.sum() > 0.2 * len(new)))
+
+
+def _nearby_clarity(view: View) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Return the unread cuts, if there are many, and the mean clarity around each."""
+    new = np.flatnonzero(view.unread)
+    if len(new) <= 2 * _NEIGHBOURHOOD:
+        return new[:0], np.zeros(0)
+    centres = view.cuts.centres[new]
+    return new, view.clarity[new][KDTree(centres).query(centres, _NEIGHBOURHOOD)[1]].mean(1)
 
 
 def _has_text(view: View) -> bool:
