@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ownmark import progress
 from ownmark.errors import DataError
-from ownmark.media import forms, parts
+from ownmark.media import forms, parts, pictures
 from ownmark.media.brightness import Picture
 from ownmark.media.parts import Part
 from ownmark.media.sources import File
@@ -72,10 +72,12 @@ if TYPE_CHECKING:
 
 def scan_file(request: ScanRequest, file: File, password: str | None, intact: bool) -> Scan:
     """`intact` is for an issued file, byte for byte. The first copy in it says whose it is."""
-    if not forms.is_document(file.path):
+    if not (is_pdf := forms.is_document(file.path)) and intact:  # A copy is one picture.
+        with pictures.for_reading(file.path, file.label) as picture:
+            request = replace(request, effort="first copy")
+            return scan_parts(request, [parts.lone(picture)], file.label)
+    if not is_pdf:
         with parts.of_image(file.path, file.label) as found:
-            if intact:
-                request, found = replace(request, effort="first copy"), found[:1]
             return scan_parts(request, found, file.label)
     from ownmark.media.pdf import opening
     from ownmark.verifiers import pages
