@@ -22,10 +22,13 @@ if TYPE_CHECKING:
 MIN_SIDE = 128
 """No smaller picture is ever marked."""
 
+MIN_READ_SIDE = 48
+"""No narrower picture is searched."""
+
 MAX_PICTURES, MAX_PIXELS = 2000, 4_000_000_000
 """What is read of one file, after its first picture."""
 
-_FEW_BANDS, _NARROWEST = 3, 48
+_FEW_BANDS = 3
 _LEGIBLE_DPI, _MOST_OF_A_PAGE = 200, 0.5
 _TOO_SMALL = "It is too small to have been marked."
 _PREVIEW = "It is a reduced version or a mask of another page."
@@ -137,7 +140,7 @@ def _on_page(pages: "Pages", number: int, seen: set[bytes]) -> Iterator[Part]:
             continue
         seen.add(each.digest)
         name = f"{page}, picture {index + 1}"
-        if prod(each.size) >= MIN_SIDE**2 and min(each.size) >= _NARROWEST:
+        if prod(each.size) >= MIN_SIDE**2 and min(each.size) >= MIN_READ_SIDE:
             yield Part(name, each.size, partial(decode, index), True, _shown_clearly(each))
         elif each not in joined:
             small.append(name)

@@ -17,7 +17,7 @@ from ownmark.media.sources import File
 from ownmark.platform.copies import Copy, Failure
 from ownmark.platform.home import Home
 from ownmark.platform.marking import DEFAULT_TEMPLATE, Order, outputs, printing
-from ownmark.platform.marking.earlier import copies_in_pdf_pictures
+from ownmark.platform.marking.earlier import copies_in_pdf
 from ownmark.platform.marking.handover import Handover
 from ownmark.platform.marking.tickets import Ticket, at_a_time
 from ownmark.platform.recipients import tidy
@@ -26,10 +26,6 @@ from ownmark.registry.records import Patterns
 from ownmark.schemes.font import record
 from ownmark.schemes.font.deformation import twins
 from ownmark.schemes.font.preparing import Marks, prepare
-from ownmark.verifiers.documents import judge
-from ownmark.verifiers.shelf import Shelf
-
-_EARLIER_ALPHA = 1e-4
 
 
 def mark_document(
@@ -56,8 +52,7 @@ def mark_document(
     packed = _master(handover, recorded[-1]) if recorded else b""
     earlier = record.unpacked(Marks, packed).earlier if recorded else None
     if earlier is None:
-        earlier = _earlier_copies(handover, content, password)
-        earlier += copies_in_pdf_pictures(handover, content, password)
+        earlier = copies_in_pdf(handover, content, password)
     handover.check_earlier(earlier)
     prepared = [] if recorded else crew.call(prepare, content, origin, password, twins, earlier)
     _, drawn = draws.draw(
@@ -86,26 +81,6 @@ def mark_document(
 def _master(handover: Handover, patterns: Patterns) -> bytes:
     unseal = partial(draws.unseal, handover.home.key(), handover.ledger, patterns)
     return unseal(record.unpacked(record.Manifest, unseal()).master)
-
-
-def _earlier_copies(handover: Handover, content: bytes, password: str | None) -> list[str]:
-    """Return the copies that a source holds, by a test that is far laxer than an accusation."""
-    home, order = handover.home, handover.order
-    copies = [e.copy_id for e in handover.ledger.listed(sha256=hashlib.sha256(content).hexdigest())]
-    if copies and not order.from_copy:
-        return copies
-    batch = order.batch
-    shelf = batch.shelf if batch else Shelf.open(home.key(), handover.ledger, None, home.kept)
-    if not shelf.copies:
-        return copies
-    source = content, handover.origin, password
-    if batch:
-        library = batch.once("library", lambda: order.crew.share(shelf.portable()))
-        seen = order.crew.call(printing.search_source, library, *source)
-    else:
-        seen = printing.search_source(shelf.library, *source)
-    matches = judge(shelf, seen, _EARLIER_ALPHA).finding.matches if seen else ()
-    return copies + [each.copy for each in matches]
 
 
 def _told(marks: Marks) -> Iterator[str]:

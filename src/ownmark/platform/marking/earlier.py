@@ -1,5 +1,6 @@
-"""Search a source's pictures for our own copies. It is far laxer than an accusation."""
+"""Search a source's pictures and pages for our own copies. It is far laxer than an accusation."""
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -41,13 +42,8 @@ class Traces:
 
 
 def traces_for(handover: "Handover") -> Traces:
-    if not (batch := handover.order.batch):
-        shelf = _shelf(handover)
-        return Traces(_templates(handover), shelf.library if shelf else None)
-    if not batch.shelf.copies:
-        return Traces(batch.templates)
-    library = batch.once("library", lambda: handover.order.crew.share(batch.shelf.portable()))
-    return Traces(batch.templates, library)
+    shelf = _shelf(handover)
+    return Traces(_templates(handover), _library(handover, shelf) if shelf else None)
 
 
 def copies_in_picture(handover: "Handover", picture: Picture) -> list[str]:
@@ -63,8 +59,27 @@ def copies_in_picture(handover: "Handover", picture: Picture) -> list[str]:
     return copies
 
 
-def copies_in_pdf_pictures(handover: "Handover", content: bytes, password: str | None) -> list[str]:
-    """Return the ids of the images' copies that a PDF holds."""
+def copies_in_pdf(handover: "Handover", content: bytes, password: str | None) -> list[str]:
+    """Return the ids of the documents' and the images' copies that it holds."""
+    source = handover, content, password
+    return _copies_on_pages(*source) + _copies_in_pictures(*source)
+
+
+def _copies_on_pages(handover: "Handover", content: bytes, password: str | None) -> list[str]:
+    from ownmark.platform.marking.printing import search_source
+    from ownmark.verifiers.documents import judge
+
+    issues = handover.ledger.listed(sha256=hashlib.sha256(content).hexdigest())
+    copies, order = [each.copy_id for each in issues], handover.order
+    if (copies and not order.from_copy) or not (shelf := _shelf(handover)):
+        return copies
+    given = _library(handover, shelf), content, handover.origin, password
+    seen = order.crew.call(search_source, *given) if order.batch else search_source(*given)
+    matches = judge(shelf, seen, _ALPHA).finding.matches if seen else ()
+    return copies + [each.copy for each in matches]
+
+
+def _copies_in_pictures(handover: "Handover", content: bytes, password: str | None) -> list[str]:
     if not (ours := _templates(handover)):
         return []
     source = content, handover.origin, password
@@ -105,6 +120,13 @@ def _templates(handover: "Handover") -> list[Template]:
     if batch := handover.order.batch:
         return batch.templates
     return list(templates(handover.home.key(), handover.ledger).values())
+
+
+def _library(handover: "Handover", shelf: "Shelf") -> "Library":
+    """A batch sends it to each of its workers once."""
+    if batch := handover.order.batch:
+        return batch.once("library", lambda: handover.order.crew.share(shelf.portable()))
+    return shelf.library
 
 
 def _shelf(handover: "Handover") -> "Shelf | None":

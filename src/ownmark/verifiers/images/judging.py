@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ownmark.keys import Key
 from ownmark.media.brightness import Picture
+from ownmark.media.parts import MIN_READ_SIDE
 from ownmark.registry.draws import unseal
 from ownmark.registry.records import Issue, Original
 from ownmark.schemes.ring import likeness, reading
@@ -26,7 +27,6 @@ READABLE_SIDE = 200
 THUMBNAIL_SIDE = 280
 """Below this, a picture is cleared only if every source's copy would be named at its size."""
 
-_NARROWEST = 48
 _CORNERS = 4
 _UNCOMPARED = (
     "It is too small or too plain to compare with the picture that was marked, so a mark "
@@ -57,7 +57,7 @@ def _too_small(sources: SourceIndex, examination: Examination, embedded: bool) -
         return None
     size = examination.size
     least = round(min(max(READABLE_SCALE * sources.largest, READABLE_SIDE), THUMBNAIL_SIDE))
-    if min(size) < _NARROWEST or (sqrt(prod(size)) < least and not embedded):
+    if min(size) < MIN_READ_SIDE or (sqrt(prod(size)) < least and not embedded):
         return (
             f"At {size[0]}x{size[1]} it is too small to read. Finding no mark means something "
             f"from {least}x{least} up."

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ownmark.keys import Key
 from ownmark.media.brightness import Picture, Size
+from ownmark.media.parts import MIN_READ_SIDE
 from ownmark.registry.draws import drawing_key
 from ownmark.schemes.rdwt.payload import Payload
 from ownmark.schemes.rdwt.reading import Detection, detect
@@ -27,7 +28,6 @@ from ownmark.verifiers.images.targets import Target, schemes_in
 Effort = Literal["first copy", "every region", "every reading"]
 """How far a search goes on once it has found a copy."""
 
-_LEAST_SIDE = 48
 _GENERATIONS = 3  # that are tried without a ledger, which would say how many there are
 _SCORED = 32  # of the ledger's copies, those that agree best
 _UNMIXED_NC = 0.9
@@ -169,7 +169,7 @@ def readings_of(
     settled: Callable[[], bool] = lambda: False,
 ) -> Iterator[Reading]:
     """Once `settled`, only the regions are read, for any further copy."""
-    if min(picture.size) < _LEAST_SIDE:
+    if min(picture.size) < MIN_READ_SIDE:
         return
     if original and not settled():
         for each in informed.readings(picture, original, template):
